@@ -1,0 +1,1 @@
+"""Layers for torch (`fta_adapters.torch`) and Keras 3 (`fta_adapters.keras`)."""

@@ -1,0 +1,122 @@
+"""Keras 3 layers, for the TensorFlow, JAX and torch backends."""
+
+from dataclasses import asdict
+from typing import Any
+
+import keras
+from keras.src.backend.common import global_state
+from numpy.typing import ArrayLike
+
+from fta_core import Tiling, fta, ta
+from fta_core._api import Closed, check_axis, check_closed
+from fta_core._table import specify
+from fta_core._tiling import Ramp
+
+__all__ = ["FTALayer", "TALayer"]
+
+Shape = tuple[int | None, ...]
+
+
+class _Activation(keras.layers.Layer):
+    def __init__(self, tiling: Tiling, axis: int, **kwargs: Any) -> None:
+        # Autocast would round the input, which can move it across an edge.
+        super().__init__(**{**kwargs, "autocast": False})
+        self.tiling, self.axis = tiling, axis
+        self.supports_masking = True
+
+    def _activate(self, z: Any) -> Any:
+        raise NotImplementedError
+
+    def build(self, input_shape: Shape) -> None:
+        self.compute_output_shape(input_shape)
+
+    def call(self, inputs: Any) -> Any:
+        self._refuse_to_be_an_activation()
+        out = self._activate(inputs)
+        return keras.ops.cast(out, self.compute_dtype) if self._mixed else out
+
+    @property
+    def _mixed(self) -> bool:
+        return bool(self.compute_dtype != self.variable_dtype)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        shape = list(input_shape) or [1]
+        axis = check_axis(self.axis, len(shape))
+        size = shape[axis]
+        shape[axis] = None if size is None else specify(self.tiling).outputs(size)
+        return tuple(shape)
+
+    def compute_output_spec(self, inputs: keras.KerasTensor) -> keras.KerasTensor:
+        dtype = inputs.dtype if keras.backend.is_float_dtype(inputs.dtype) else "float32"
+        shape = self.compute_output_shape(inputs.shape)
+        return keras.KerasTensor(shape, self.compute_dtype if self._mixed else dtype)
+
+    def compute_mask(self, inputs: Any, previous_mask: Any) -> Any:
+        axis = check_axis(self.axis, max(len(inputs.shape), 1))
+        if previous_mask is None or axis >= len(previous_mask.shape):
+            return previous_mask
+        spec = specify(self.tiling)
+        return keras.ops.repeat(previous_mask, len(spec.keys) * spec.k, axis)
+
+    def _refuse_to_be_an_activation(self) -> None:
+        """Keras' own layers declare that their activation keeps the width, and this one does not."""
+        for scope in global_state.get_global_attribute("name_scope_stack") or ():
+            owner = scope.caller
+            if getattr(owner, "activation", None) is self and owner.call.__module__.startswith(
+                "keras."
+            ):
+                raise ValueError(
+                    f"{type(self).__name__} widens its input, so it cannot be the activation of "
+                    f"{type(owner).__name__}. Add it as a layer of its own after that one."
+                )
+
+
+@keras.saving.register_keras_serializable(package="fta_core")
+class FTALayer(_Activation):
+    """The fuzzy tiling activation, ``(…, d)`` → ``(…, d·tiles)``. See `fta_core.Tiling`.
+
+    The output has the input's type, or the compute type under a mixed-precision policy.
+    """
+
+    def __init__(
+        self,
+        low: ArrayLike,
+        high: ArrayLike,
+        tiles: int = 20,
+        eta: ArrayLike | None = None,
+        ramp: Ramp = "paper",
+        axis: int = -1,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(Tiling(low, high, tiles, eta, ramp), axis, **kwargs)
+
+    def _activate(self, z: Any) -> Any:
+        return fta(z, self.tiling, self.axis)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), **asdict(self.tiling), "axis": self.axis}
+
+
+@keras.saving.register_keras_serializable(package="fta_core")
+class TALayer(_Activation):
+    """The tiling activation, whose gradient is 0. See `fta_core.ta`."""
+
+    def __init__(
+        self,
+        low: ArrayLike,
+        high: ArrayLike,
+        tiles: int = 20,
+        closed: Closed = "both",
+        axis: int = -1,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(Tiling(low, high, tiles), axis, **kwargs)
+        self.closed = check_closed(closed)
+
+    def _activate(self, z: Any) -> Any:
+        return ta(z, self.tiling, self.closed, self.axis)
+
+    def get_config(self) -> dict[str, Any]:
+        t = self.tiling
+        settings = dict(low=t.low, high=t.high, tiles=t.tiles, closed=self.closed, axis=self.axis)
+        return {**super().get_config(), **settings}

@@ -1,0 +1,32 @@
+"""``python -m benchmarks [SUITE ...]`` prints the tables of docs/benchmarks.md."""
+
+import argparse
+import os
+
+from . import activation
+from .measure import isolated, markdown
+
+SUITES = {
+    "torch": activation.in_torch,
+    "memory": activation.memory,
+    "numpy": activation.in_numpy,
+    "tensorflow": activation.in_tensorflow,
+    "xla": activation.in_xla,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=", ".join(SUITES))
+    names = parser.parse_args().suites or list(SUITES)
+    if unknown := set(names) - set(SUITES):
+        parser.error(f"unknown suite {', '.join(unknown)}; choose from {', '.join(SUITES)}")
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    for name in names:
+        print(
+            markdown(isolated(SUITES[name]), SUITES[name].__doc__ or name), end="\n\n", flush=True
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,142 @@
+"""The activations: check the arguments, put the features last, and call the array's backend."""
+
+import operator
+from typing import Any, Literal
+
+from ._arrays import cast, merge, repeat, split
+from ._backends import find, floating
+from ._backends.generic import Backend, Impl
+from ._reference import Array
+from ._table import Spec, Tilings, specify
+
+Closed = Literal["both", "left"]
+
+
+def fta(
+    z: Any, tiling: Tilings, axis: int = -1, flatten: bool = True, impl: Impl = "auto"
+) -> Array:
+    """The fuzzy tiling activation: 1 in z's tile, a ramp within η of a tile, and 0 beyond.
+
+    Args:
+        z: A NumPy, CuPy, torch, JAX, TensorFlow or other Array API array, a list or a number.
+        tiling: A `Tiling`, or a list of them, each applied to every feature.
+        axis: The feature axis.
+        flatten: Whether d features become d·k, or the tiles get a new axis after ``axis``.
+        impl: ``"reference"`` avoids the fused kernels; ``"kernel"`` raises where there is none.
+
+    Returns:
+        An array of z's library, device and type.
+
+    >>> from fta_core import Tiling
+    >>> fta([0.3], Tiling(0, 1, tiles=4))
+    array([0.95, 1.  , 0.8 , 0.  ])
+    """
+    return _activate(z, specify(tiling), axis, flatten, impl)
+
+
+def ta(
+    z: Any,
+    tiling: Tilings,
+    closed: Closed = "both",
+    axis: int = -1,
+    flatten: bool = True,
+    impl: Impl = "auto",
+) -> Array:
+    """The tiling activation: 1 in z's tile and 0 elsewhere. It ignores η, and its gradient is 0.
+
+    An input on an edge activates both tiles, as in the paper. ``closed="left"`` gives it to the
+    tile on the right alone, which makes a one-hot code. The other arguments are those of `fta`.
+
+    >>> from fta_core import Tiling
+    >>> ta([0.25], Tiling(0, 1, tiles=4)), ta([0.25], Tiling(0, 1, tiles=4), closed="left")
+    (array([1., 1., 0., 0.]), array([0., 1., 0., 0.]))
+    """
+    return _activate(z, specify(tiling, check_closed(closed)), axis, flatten, impl)
+
+
+def fta_vjp(
+    z: Any,
+    grad_output: Any,
+    tiling: Tilings,
+    axis: int = -1,
+    flatten: bool = True,
+    impl: Impl = "auto",
+) -> Array:
+    """The gradient of z, given that of ``fta(z, tiling, axis, flatten)``, without autodiff.
+
+    >>> from fta_core import Tiling
+    >>> fta_vjp([0.3], [1, 10, 100, 1000], Tiling(0, 1, tiles=4))
+    array([99.])
+    """
+    spec = specify(tiling)
+    backend, z, inputs, axis = prepare(z, spec, axis, impl)
+    xp, copies = backend.xp, len(spec.keys)
+    grad = companion(backend, grad_output, "grad_output")
+    size = copies * spec.k
+    if z.ndim == 0:
+        expected: tuple[int, ...] = (size,)
+    else:
+        middle = (z.shape[axis] * size,) if flatten else (z.shape[axis], size)
+        expected = (*z.shape[:axis], *middle, *z.shape[axis + 1 :])
+    check_shape("grad_output", grad, expected)
+    if z.ndim and not flatten:
+        grad = merge(xp, xp.moveaxis(grad, (axis, axis + 1), (-2, -1)))
+    elif axis != grad.ndim - 1:
+        grad = xp.moveaxis(grad, axis, -1)
+
+    out = backend.backward(repeat(xp, inputs, copies), grad, spec, impl)
+    if copies > 1:
+        out = cast(xp, xp.sum(split(xp, out, copies), axis=-1), z.dtype)
+    if z.ndim == 0:
+        return xp.reshape(out, ())
+    return out if axis == z.ndim - 1 else backend.moveaxis(out, -1, axis, z)
+
+
+def _activate(z: Any, spec: Spec, axis: int, flatten: bool, impl: Impl) -> Array:
+    backend, z, inputs, axis = prepare(z, spec, axis, impl)
+    xp, copies = backend.xp, len(spec.keys)
+    out = cast(xp, backend.forward(repeat(xp, inputs, copies), spec, impl), z.dtype)
+    if z.ndim and not flatten:
+        out = split(xp, out, copies * spec.k)
+        return backend.moveaxis(out, (-2, -1), (axis, axis + 1), z)
+    return out if axis == out.ndim - 1 else backend.moveaxis(out, -1, axis, z)
+
+
+def prepare(z: Any, spec: Spec, axis: int, impl: Impl) -> tuple[Backend, Array, Array, int]:
+    """z's backend, z in floating point, the same with its features last, and the axis from 0."""
+    if impl not in ("auto", "reference", "kernel"):
+        raise ValueError(f"impl must be 'auto', 'reference' or 'kernel', got {impl!r}")
+    backend = find(z)
+    z = floating(backend, z)
+    inputs = z if z.ndim else backend.xp.reshape(z, (1,))
+    axis = check_axis(axis, inputs.ndim)
+    if axis != inputs.ndim - 1:
+        inputs = backend.xp.moveaxis(inputs, axis, -1)
+    spec.check(inputs.shape[-1])
+    return backend, z, inputs, axis
+
+
+def companion(backend: Backend, x: Any, name: str) -> Array:
+    """A second array argument, which must come from z's library."""
+    if find(x).xp is not backend.xp:
+        raise TypeError(f"{name} must be the same kind of array as z, got {type(x).__name__}")
+    return floating(backend, x, name)
+
+
+def check_shape(name: str, x: Array, expected: tuple[int, ...]) -> None:
+    if tuple(x.shape) != expected:
+        raise ValueError(f"{name} must have the output's shape {expected}, got {tuple(x.shape)}")
+
+
+def check_axis(axis: int, ndim: int) -> int:
+    if not hasattr(axis, "__index__"):
+        raise TypeError(f"axis must be an integer, got {axis!r}")
+    if not -ndim <= axis < ndim:
+        raise ValueError(f"axis {axis} is out of range for an input with {ndim} dimensions")
+    return operator.index(axis) % ndim
+
+
+def check_closed(closed: Closed) -> Closed:
+    if closed not in ("both", "left"):
+        raise ValueError(f"closed must be 'both' or 'left', got {closed!r}")
+    return closed

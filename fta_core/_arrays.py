@@ -1,0 +1,53 @@
+"""Types and shapes, for any namespace."""
+
+from typing import Any
+
+from ._reference import Array, Namespace
+
+# The type in which each input type computes.
+WORKING = {"float16": "float32", "bfloat16": "float32", "float32": "float32", "float64": "float64"}
+
+
+def dtype_name(x: Array) -> str:
+    dtype = x.dtype
+    if hasattr(dtype, "type"):  # NumPy's name property takes microseconds
+        return str(dtype.type.__name__)
+    return getattr(dtype, "name", None) or str(dtype).rpartition(".")[2]
+
+
+def working(x: Array) -> str:
+    return WORKING[dtype_name(x)]
+
+
+def cast(xp: Namespace, x: Array, dtype: Any) -> Array:
+    return x if x.dtype == dtype else xp.astype(x, dtype)
+
+
+def shape(xp: Namespace, x: Array) -> tuple[Any, ...]:
+    """The shape, with sizes that a TensorFlow graph learns only at run time as tensors."""
+    return tuple(xp.runtime_shape(x) if hasattr(xp, "runtime_shape") else x.shape)
+
+
+def split(xp: Namespace, x: Array, *sizes: int) -> Array:
+    """Split the last axis: ``(…, n·a·b)`` → ``(…, n, a, b)`` for sizes a and b."""
+    *batch, last = shape(xp, x)
+    for size in sizes:
+        last = last // size
+    return xp.reshape(x, (*batch, last, *sizes))
+
+
+def merge(xp: Namespace, x: Array, axes: int = 2) -> Array:
+    """Merge the last ``axes`` axes into one."""
+    sizes = shape(xp, x)
+    last = sizes[-1]
+    for size in sizes[-axes:-1]:
+        last = last * size
+    return xp.reshape(x, (*sizes[:-axes], last))
+
+
+def repeat(xp: Namespace, z: Array, copies: int) -> Array:
+    """Give each of several tilings its own copy of each feature."""
+    if copies == 1:
+        return z
+    z = cast(xp, z, getattr(xp, working(z)))  # so that the copies' gradients add up unrounded
+    return merge(xp, xp.stack([z] * copies, axis=-1))

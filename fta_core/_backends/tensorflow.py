@@ -1,0 +1,83 @@
+"""TensorFlow tensors: a small Array API namespace, and the reference compiled by XLA."""
+
+import functools
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from .._arrays import working
+from .._reference import Array
+from .._table import Spec, Table, build
+from . import generic
+from .generic import Backend, Impl, refuse_kernel
+
+
+def _where(condition: Array, a: Any, b: Any) -> Array:
+    dtype = (a if tf.is_tensor(a) else b).dtype
+    return tf.where(condition, tf.convert_to_tensor(a, dtype), tf.convert_to_tensor(b, dtype))
+
+
+def _moveaxis(x: Array, source: int | Sequence[int], target: int | Sequence[int]) -> Array:
+    order = np.moveaxis(np.empty(range(x.ndim)), source, target).shape
+    return tf.transpose(x, order)
+
+
+def _runtime_shape(x: Array) -> list[Any]:
+    return [tf.shape(x)[i] if size is None else size for i, size in enumerate(x.shape)]
+
+
+xp = SimpleNamespace(
+    astype=tf.cast,
+    float32=tf.float32,
+    float64=tf.float64,
+    isnan=lambda x: x != x,  # TFLite has no IsNan
+    moveaxis=_moveaxis,
+    ones_like=tf.ones_like,
+    reshape=tf.reshape,
+    runtime_shape=_runtime_shape,
+    stack=tf.stack,
+    sum=tf.reduce_sum,
+    where=_where,
+)
+
+
+def fused(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Have XLA fuse ``function`` even inside a graph that it does not compile."""
+    return tf.function(function, jit_compile=True, autograph=False, reduce_retracing=True)
+
+
+@functools.lru_cache(maxsize=256)
+def _activation(spec: Spec) -> Callable[[Array], Array]:
+    forward = fused(lambda z: generic.forward(xp, z, TENSORFLOW.table(spec, z)))
+    backward = fused(lambda z, grad: generic.backward(xp, z, grad, TENSORFLOW.table(spec, z)))
+
+    @tf.custom_gradient
+    def activation(z: Array) -> tuple[Array, Callable[[Array], Array]]:
+        return forward(tf.stop_gradient(z)), lambda grad: backward(z, tf.convert_to_tensor(grad))
+
+    return activation
+
+
+class TensorFlowBackend(Backend):
+    def asarray(self, z: Any) -> Array:
+        return tf.convert_to_tensor(z)
+
+    def default_float(self, z: Array) -> Any:
+        return tf.float32
+
+    def table(self, spec: Spec, z: Array) -> Table:
+        table = build(spec, working(z))
+        return table.on(tf.constant(table.rows))
+
+    def forward(self, z: Array, spec: Spec, impl: Impl) -> Array:
+        refuse_kernel(impl, "there is none for TensorFlow")
+        # XLA compiles once per shape, which only a graph is likely to repay.
+        if impl == "reference" or tf.executing_eagerly():
+            return super().forward(z, spec, impl)
+        return _activation(spec)(z)
+
+
+TENSORFLOW = TensorFlowBackend(xp)

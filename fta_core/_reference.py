@@ -1,0 +1,52 @@
+"""The mathematics of TA and FTA, written once against an Array API namespace ``xp``.
+
+Every branch is a ``where``: frameworks disagree on the gradient of ``maximum`` at a tie, and agree
+on that of ``where``. No product feeds a sum, so fused multiply-add cannot change a bit.
+The CPU kernels compile these same functions, with SIMD vectors for arrays.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+Array = Any
+Namespace = Any
+
+PAPER, CONTINUOUS, ONE_HOT = range(3)  # TA with closed tiles is PAPER at η = 0
+
+
+class Tiles(NamedTuple):
+    """Some tiles, as arrays that broadcast against the input."""
+
+    left: Array
+    right: Array
+    high: Array
+    eta: Array
+    inverse_eta: Array
+    ramp: int
+
+
+def distance(xp: Namespace, z: Array, t: Tiles) -> Array:
+    """How far ``z`` lies outside each tile: 0 inside it, and for NaN."""
+    return xp.where(z < t.left, t.left - z, xp.where(z > t.right, z - t.right, 0.0))
+
+
+def values(xp: Namespace, z: Array, t: Tiles) -> Array:
+    """The activation of each tile."""
+    d = distance(xp, z, t)
+    peak = xp.where(xp.isnan(z), math.nan, xp.ones_like(z))
+    if t.ramp == CONTINUOUS:
+        return xp.where(d > 0.0, xp.where(d < t.eta, (t.eta - d) * t.inverse_eta, 0.0), peak)
+    active = d <= t.eta
+    if t.ramp == ONE_HOT:
+        active = active & ((z != t.right) | (z == t.high))
+    return xp.where(active, peak - d, 0.0)
+
+
+def times_slopes(xp: Namespace, z: Array, t: Tiles, factor: Array) -> Array:
+    """Each tile's slope times ``factor``; 0 where the slope is 0, even if the factor is NaN."""
+    d = distance(xp, z, t)
+    if t.ramp == CONTINUOUS:
+        on_ramp, factor = d < t.eta, factor * t.inverse_eta
+    else:
+        on_ramp = d <= t.eta
+    return xp.where(on_ramp & (d > 0.0), xp.where(z < t.left, factor, -factor), 0.0)

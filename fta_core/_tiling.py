@@ -1,0 +1,138 @@
+"""The settings of a tiling, and their validation."""
+
+import json
+import numbers
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+Ramp = Literal["paper", "continuous"]
+PerFeature = float | tuple[float, ...]
+
+MAX_TILES = 65_536
+
+
+@dataclass(frozen=True, init=False)
+class Tiling:
+    """``[low, high]`` cut into ``tiles`` tiles of width δ, each with a ramp of width η per side.
+
+    Args:
+        low, high: The range. A sequence gives each feature its own bound.
+        tiles: The number of tiles k, from 1 to 65,536.
+        eta: The ramp's width η ≥ 0, or one per feature. ``None`` means δ.
+        ramp: At distance d from a tile, ``"paper"`` gives ``1 − d`` up to η, then jumps to 0.
+            ``"continuous"`` gives ``1 − d/η``.
+
+    >>> t = Tiling(0, 1, tiles=4)
+    >>> t.delta, t.eta, t.max_active
+    (0.25, 0.25, 4)
+    """
+
+    low: PerFeature
+    high: PerFeature
+    tiles: int
+    eta: PerFeature
+    ramp: Ramp
+
+    def __init__(
+        self,
+        low: ArrayLike,
+        high: ArrayLike,
+        tiles: int = 20,
+        eta: ArrayLike | None = None,
+        ramp: Ramp = "paper",
+    ) -> None:
+        if isinstance(tiles, bool) or not isinstance(tiles, numbers.Integral):
+            raise TypeError(f"tiles must be an integer from 1 to {MAX_TILES:,}, got {tiles!r}")
+        if not 1 <= tiles <= MAX_TILES:
+            raise ValueError(f"tiles must be an integer from 1 to {MAX_TILES:,}, got {tiles}")
+        if ramp not in ("paper", "continuous"):
+            raise ValueError(f"ramp must be 'paper' or 'continuous', got {ramp!r}")
+        given = {"low": low, "high": high} | ({} if eta is None else {"eta": eta})
+        lo, hi, *rest = _broadcast({name: _finite(name, x) for name, x in given.items()})
+        if np.any(lo >= hi):
+            raise ValueError(f"low must be below high, got low={low} and high={high}")
+        with np.errstate(over="ignore"):
+            width = rest[0] if rest else (hi - lo) / tiles
+        if np.any(width < 0):
+            raise ValueError(f"eta must not be negative, got {eta}")
+
+        settings = dict(
+            low=_plain(lo), high=_plain(hi), tiles=int(tiles), eta=_plain(width), ramp=ramp
+        )
+        # Tables are cached by this text: it hashes fast, and compilers treat it as a constant.
+        self._key: str
+        vars(self).update(settings, _key=json.dumps(settings))
+        self._rounded(np.float64)
+
+    @property
+    def features(self) -> int | None:
+        """The number of features, if each has its own bounds."""
+        return len(self.low) if isinstance(self.low, tuple) else None
+
+    @property
+    def delta(self) -> PerFeature:
+        """The width δ of a tile."""
+        return _plain(np.subtract(self.high, self.low) / self.tiles)
+
+    @property
+    def edges(self) -> NDArray[np.float64]:
+        """The k + 1 edges; shaped ``(features, k + 1)`` if each feature has its own."""
+        low, high = np.array(self.low)[..., None], np.array(self.high)[..., None]
+        j = np.arange(self.tiles + 1)
+        edges = (low * (self.tiles - j) + high * j) / self.tiles
+        edges[..., :1], edges[..., -1:] = low, high
+        return edges
+
+    @property
+    def max_active(self) -> int:
+        """A bound on the tiles that one input activates: ⌊2η/δ⌋ + 2, allowing for rounding.
+
+        It is k where tiles are so narrow for their position that arithmetic cannot find them.
+        """
+        try:
+            info = np.finfo(self._rounded(np.float32)[0].dtype)
+        except ValueError:
+            info = np.finfo(np.float64)
+        with np.errstate(over="ignore"):
+            reach = 4 * (np.maximum(np.abs(self.low), np.abs(self.high)) + self.eta)
+            error = (reach * float(info.eps) + float(info.tiny)) / self.delta  # in tiles
+            if np.max(error) >= 0.25 or np.max(reach) > float(info.max):
+                return self.tiles
+            return min(self.tiles, int(np.max(np.divide(self.eta, self.delta) * 2 + error)) + 2)
+
+    def _rounded(self, dtype: DTypeLike) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+        """The edges, η and 1/η in a working type, or an error if they do not fit it."""
+        name = np.dtype(dtype).name
+        with np.errstate(all="ignore"):
+            edges, eta = self.edges.astype(dtype), np.array(self.eta).astype(dtype)
+            inverse = np.where(eta > 0, 1 / eta, 0) if self.ramp == "continuous" else eta * 0
+        if not np.all(np.isfinite(edges)):
+            raise ValueError(f"low and high give edges that overflow in {name}: {self}")
+        if not np.all(edges[..., :-1] < edges[..., 1:]):
+            raise ValueError(f"low, high and tiles give edges that collide in {name}: {self}")
+        if not np.all(np.isfinite(eta) & np.isfinite(inverse)):
+            raise ValueError(f"eta or 1/eta overflows in {name}: {self}")
+        return edges, eta, inverse
+
+
+def _finite(name: str, value: Any) -> NDArray[np.float64]:
+    array = np.asarray(value.tolist() if hasattr(value, "tolist") else value)
+    if array.dtype.kind not in "iuf" or array.ndim > 1 or array.size == 0:
+        raise TypeError(f"{name} must be a real number, or one per feature, got {value!r}")
+    if not np.all(np.isfinite(array)):
+        raise ValueError(f"{name} must be finite, got {value}")
+    return array.astype(np.float64)
+
+
+def _broadcast(arrays: dict[str, NDArray[np.float64]]) -> tuple[NDArray[np.float64], ...]:
+    lengths = {name: len(array) for name, array in arrays.items() if array.ndim}
+    if len(set(lengths.values())) > 1:
+        raise ValueError(f"per-feature settings must have one length, got {lengths}")
+    return np.broadcast_arrays(*arrays.values())
+
+
+def _plain(array: Any) -> PerFeature:
+    return tuple(array.tolist()) if array.ndim else float(array)
