@@ -41,7 +41,7 @@ def torch_steps(tiling: Tiling, z: Any, grad: Any) -> dict[str, Step]:
 
     torch.compiler.reset()
     eager = peers.torch_formula(tiling)
-    contenders = {
+    contenders: dict[str, Any] = {
         "FTA": FTA(tiling.low, tiling.high, tiling.tiles),
         "formula": eager,
         "compiled formula": torch.compile(eager, dynamic=False),

@@ -70,7 +70,7 @@ def fta_vjp(
     """
     spec = specify(tiling)
     backend, z, inputs, axis = prepare(z, spec, axis, impl)
-    xp, copies = backend.xp, len(spec.keys)
+    xp, copies = backend.xp, spec.copies
     grad = companion(backend, grad_output, "grad_output")
     size = copies * spec.k
     if z.ndim == 0:
@@ -84,7 +84,7 @@ def fta_vjp(
     elif axis != grad.ndim - 1:
         grad = xp.moveaxis(grad, axis, -1)
 
-    out = backend.backward(repeat(xp, inputs, copies), grad, spec, impl)
+    out = backend.backward(repeat(xp, inputs, copies), grad, spec.key, impl)
     if copies > 1:
         out = cast(xp, xp.sum(split(xp, out, copies), axis=-1), z.dtype)
     if z.ndim == 0:
@@ -93,9 +93,15 @@ def fta_vjp(
 
 
 def _activate(z: Any, spec: Spec, axis: int, flatten: bool, impl: Impl) -> Array:
+    backend = find(z)
+    simple = axis == -1 and flatten and spec.copies == 1 and impl == "auto"
+    if simple and backend.ready(z):  # the common call, which has nothing to rearrange
+        if spec.features:
+            spec.check(z.shape[-1])
+        return backend.forward(z, spec.key, impl)
     backend, z, inputs, axis = prepare(z, spec, axis, impl)
-    xp, copies = backend.xp, len(spec.keys)
-    out = cast(xp, backend.forward(repeat(xp, inputs, copies), spec, impl), z.dtype)
+    xp, copies = backend.xp, spec.copies
+    out = cast(xp, backend.forward(repeat(xp, inputs, copies), spec.key, impl), z.dtype)
     if z.ndim and not flatten:
         out = split(xp, out, copies * spec.k)
         return backend.moveaxis(out, (-2, -1), (axis, axis + 1), z)

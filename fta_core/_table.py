@@ -3,9 +3,9 @@
 A table has one row per tiling: η, 1/η, an origin, a scale, then the k + 1 edges. Inputs take the
 rows in turn, so one row serves all features, and d rows give each feature its own.
 
-The tiles that an input z activates lie in a window of ``width`` tiles. Kernels find its start
-without a search: ``⌊(z − origin)·scale⌋`` is the first tile that z can reach or the one before it,
-and one exact comparison with that tile's right edge tells which.
+The tiles that an input z activates lie in a window of ``width`` tiles. It starts at tile
+``⌊(z − origin)·scale⌋``, kept within 0 … k − width. The origin leans by a bound on the rounding
+error, so that the window never starts too late, and the width allows for the lean.
 """
 
 import functools
@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ._reference import CONTINUOUS, ONE_HOT, PAPER, Array, Tiles
+from ._reference import CONTINUOUS, ONE_HOT, PAPER, Array, Namespace, Tiles
 from ._tiling import Tiling
 
 ETA, INVERSE_ETA, ORIGIN, SCALE, EDGES = range(5)  # columns
@@ -44,11 +44,18 @@ class Table(NamedTuple):
         return Tiles(left, right, high, eta, inverse, self.ramp)
 
 
-class Spec(NamedTuple):
-    """What to compute, in plain values: enough to build the table for any working type."""
+def window_start(xp: Namespace, z: Array, origin: Array, scale: Array, last: Array) -> Array:
+    """The first tile of z's window, from 0 to ``last``, before it is truncated to an integer."""
+    start = (z - origin) * scale
+    start = xp.where(start > 0.0, start, 0.0)  # NaN goes to 0 too
+    return xp.where(start < last, start, last)
 
-    keys: tuple[str, ...]  # one per tiling
-    closed: str | None  # None for FTA; for TA, "both" or "left"
+
+class Spec(NamedTuple):
+    """What to compute."""
+
+    key: str  # all that `build` needs, as text, which compilers can carry
+    copies: int  # tilings per feature
     k: int
     features: int | None
 
@@ -61,13 +68,14 @@ class Spec(NamedTuple):
     def outputs(self, features: int) -> int:
         """The width of the output for an input of this width."""
         self.check(features)
-        return features * len(self.keys) * self.k
+        return features * self.copies * self.k
 
 
 def specify(tiling: Tilings, closed: str | None = None) -> Spec:
-    """Check that one or several tilings can share a table."""
+    """Check that one or several tilings can share a table. ``closed`` selects TA."""
+    prefix = f"{closed}:" if closed else ""
     if isinstance(tiling, Tiling):
-        return Spec((tiling._key,), closed, tiling.tiles, tiling.features)
+        return Spec(prefix + tiling._key, 1, tiling.tiles, tiling.features)
     listed = isinstance(tiling, list | tuple) and all(isinstance(t, Tiling) for t in tiling)
     if not (listed and tiling):
         raise TypeError(f"tiling must be a Tiling or a list of them, got {tiling!r}")
@@ -79,24 +87,26 @@ def specify(tiling: Tilings, closed: str | None = None) -> Spec:
     ):
         if len(set(found)) > 1:
             raise ValueError(f"tilings in a list must have the same {name}, got {found}")
-    features = counts[0] if counts else None
-    return Spec(tuple(t._key for t in tiling), closed, tiling[0].tiles, features)
+    key = prefix + ",".join([t._key for t in tiling])
+    return Spec(key, len(tiling), tiling[0].tiles, counts[0] if counts else None)
 
 
 @functools.lru_cache(maxsize=256)
-def build(spec: Spec, dtype: str) -> Table:
+def build(key: str, dtype: str) -> Table:
     """The table in NumPy. Its rows run by feature, then by tiling."""
-    settings = [json.loads(key) | ({"eta": 0} if spec.closed else {}) for key in spec.keys]
-    tilings = [Tiling(**each) for each in settings]
-    rows = np.empty((spec.features or 1, len(tilings), EDGES + spec.k + 1), dtype)
+    closed, brace, rest = key.partition("{")
+    settings = json.loads(f"[{brace}{rest}]")
+    tilings = [Tiling(**each | ({"eta": 0} if closed else {})) for each in settings]
+    spec = specify(tilings)
+    rows = np.empty((spec.features or 1, spec.copies, EDGES + spec.k + 1), dtype)
     for row, t in zip(rows.swapaxes(0, 1), tilings, strict=True):
         row[:, EDGES:], row[:, ETA], row[:, INVERSE_ETA] = t._rounded(dtype)
         with np.errstate(over="ignore"):  # then the window is the whole tiling
-            row[:, ORIGIN] = np.add(t.low, t.eta) + np.divide(t.delta, 2)
+            row[:, ORIGIN] = np.add(t.low, t.eta) + t._slack(dtype)
             row[:, SCALE] = np.divide(1, t.delta)
     ramp = CONTINUOUS if tilings[0].ramp == "continuous" else PAPER
     return Table(
         rows.reshape(-1, rows.shape[-1]),
-        ONE_HOT if spec.closed == "left" else ramp,
+        ONE_HOT if closed == "left:" else ramp,
         max(t.max_active for t in tilings),
     )

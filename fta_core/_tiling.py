@@ -2,6 +2,7 @@
 
 import json
 import numbers
+import reprlib
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -14,7 +15,7 @@ PerFeature = float | tuple[float, ...]
 MAX_TILES = 65_536
 
 
-@dataclass(frozen=True, init=False)
+@dataclass(frozen=True, init=False, repr=False)
 class Tiling:
     """``[low, high]`` cut into ``tiles`` tiles of width δ, each with a ramp of width η per side.
 
@@ -64,8 +65,16 @@ class Tiling:
         )
         # Tables are cached by this text: it hashes fast, and compilers treat it as a constant.
         self._key: str
-        vars(self).update(settings, _key=json.dumps(settings))
+        self._text: str
+        text = ", ".join(f"{name}={reprlib.repr(value)}" for name, value in settings.items())
+        vars(self).update(settings, _key=json.dumps(settings), _text=text)
         self._rounded(np.float64)
+
+    def __repr__(self) -> str:
+        return f"Tiling({self._text})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tiling, (self.low, self.high, self.tiles, self.eta, self.ramp)
 
     @property
     def features(self) -> int | None:
@@ -88,20 +97,22 @@ class Tiling:
 
     @property
     def max_active(self) -> int:
-        """A bound on the tiles that one input activates: ⌊2η/δ⌋ + 2, allowing for rounding.
-
-        It is k where tiles are so narrow for their position that arithmetic cannot find them.
-        """
+        """The most tiles that one input can activate: ⌊2η/δ⌋ + 2, allowing for rounding."""
         try:
-            info = np.finfo(self._rounded(np.float32)[0].dtype)
+            dtype = self._rounded(np.float32)[0].dtype
         except ValueError:
-            info = np.finfo(np.float64)
+            dtype = np.dtype(np.float64)
         with np.errstate(over="ignore"):
-            reach = 4 * (np.maximum(np.abs(self.low), np.abs(self.high)) + self.eta)
-            error = (reach * float(info.eps) + float(info.tiny)) / self.delta  # in tiles
-            if np.max(error) >= 0.25 or np.max(reach) > float(info.max):
-                return self.tiles
-            return min(self.tiles, int(np.max(np.divide(self.eta, self.delta) * 2 + error)) + 2)
+            reach = np.max(2 * (self._slack(dtype) + self.eta) / self.delta)
+        return int(min(self.tiles, reach + 2))
+
+    def _slack(self, dtype: Any) -> NDArray[np.float64]:
+        """A bound on how far rounding moves an input against the edges, or inf."""
+        info = np.finfo(np.dtype(dtype))
+        eps, tiny, largest = float(info.eps), float(info.tiny), float(info.max)
+        size = np.maximum(np.abs(self.low), np.abs(self.high)) + self.eta
+        safe = (size < largest / 4) & np.greater(self.delta, tiny / eps)
+        return np.where(safe, 16 * eps * size, np.inf)
 
     def _rounded(self, dtype: DTypeLike) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
         """The edges, η and 1/η in a working type, or an error if they do not fit it."""

@@ -56,7 +56,7 @@ class _Activation(keras.layers.Layer):
         if previous_mask is None or axis >= len(previous_mask.shape):
             return previous_mask
         spec = specify(self.tiling)
-        return keras.ops.repeat(previous_mask, len(spec.keys) * spec.k, axis)
+        return keras.ops.repeat(previous_mask, spec.copies * spec.k, axis)
 
     def _refuse_to_be_an_activation(self) -> None:
         """Keras' own layers declare that their activation keeps the width, and this one does not."""

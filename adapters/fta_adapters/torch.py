@@ -11,6 +11,11 @@ from fta_core._tiling import Ramp
 __all__ = ["FTA", "TA", "fta", "ta"]
 
 
+def _describe(tiling: Tilings) -> str:
+    # In steps that Dynamo can trace, since vmap asks for a module's repr.
+    return ", ".join([repr(t) for t in ([tiling] if isinstance(tiling, Tiling) else tiling)])
+
+
 class _Activation(nn.Module):
     # The tiling is no buffer, so that `module.half()` cannot round its edges.
     def __init__(self, tiling: Tilings, axis: int) -> None:
@@ -22,7 +27,7 @@ class _Activation(nn.Module):
         return specify(self.tiling).outputs(in_features)
 
     def extra_repr(self) -> str:
-        return f"{self.tiling}, axis={self.axis}"
+        return f"{_describe(self.tiling)}, axis={self.axis}"
 
 
 class FTA(_Activation):

@@ -19,9 +19,9 @@ def _is(z: Any, module: str, name: str) -> bool:
 def find(z: Any) -> Backend:
     """The backend for ``z``. Lists and numbers go to NumPy."""
     if _is(z, "torch", "Tensor"):
-        from .torch import TORCH
+        import fta_core._backends.torch as module  # microseconds faster than a relative import
 
-        return TORCH
+        return module.TORCH
     if isinstance(z, np.ndarray | np.generic):
         return NUMPY
     if _is(z, "tensorflow", "Tensor") or _is(z, "tensorflow", "Variable"):

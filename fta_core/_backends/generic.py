@@ -7,7 +7,7 @@ import array_api_compat
 from .. import _reference
 from .._arrays import cast, merge, split, working
 from .._reference import Array, Namespace
-from .._table import Spec, Table, build
+from .._table import Table, build
 
 Impl = Literal["auto", "reference", "kernel"]
 
@@ -57,6 +57,10 @@ class Backend:
     def asarray(self, z: Any) -> Array:
         return z
 
+    def ready(self, z: Any) -> bool:
+        """A quick test that z is in floating point and has an axis. False is always safe."""
+        return False
+
     def default_float(self, z: Array) -> Any:
         return self.xp.__array_namespace_info__().default_dtypes()["real floating"]
 
@@ -64,17 +68,17 @@ class Backend:
         """Move the axes of an output into place; ``like`` is the caller's input."""
         return self.xp.moveaxis(out, source, target)
 
-    def table(self, spec: Spec, z: Array) -> Table:
+    def table(self, key: str, z: Array) -> Table:
         """The table in z's library, on its device and in its working type."""
-        table = build(spec, working(z))
+        table = build(key, working(z))
         # JAX moves an array without a device to wherever z is, even if z is sharded.
         device = None if array_api_compat.is_jax_array(z) else array_api_compat.device(z)
         return table.on(self.xp.asarray(table.rows, device=device))
 
-    def forward(self, z: Array, spec: Spec, impl: Impl) -> Array:
+    def forward(self, z: Array, key: str, impl: Impl) -> Array:
         refuse_kernel(impl, f"there is none for {type(z).__name__}")
-        return forward(self.xp, z, self.table(spec, z))
+        return forward(self.xp, z, self.table(key, z))
 
-    def backward(self, z: Array, grad: Array, spec: Spec, impl: Impl) -> Array:
+    def backward(self, z: Array, grad: Array, key: str, impl: Impl) -> Array:
         refuse_kernel(impl, f"there is none for {type(z).__name__}")
-        return backward(self.xp, z, grad, self.table(spec, z))
+        return backward(self.xp, z, grad, self.table(key, z))

@@ -1,23 +1,23 @@
 """NumPy arrays: the CPU kernels, or the reference where Numba is missing."""
 
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from .. import _kernels
 from .._arrays import working
+from .._kernels.host import NUMPY_HOST
 from .._reference import Array
-from .._table import Spec, Table, build
+from .._table import Table, build
 from .generic import Backend, Impl, refuse_kernel
 
 
-def kernels(impl: Impl) -> ModuleType | None:
+def kernels(key: str, z: Array, impl: Impl) -> Any:
     """The CPU kernels, if ``impl`` allows them and Numba is there."""
-    module = None if impl == "reference" else _kernels.load("cpu")
-    if module is None:
+    found = None if impl == "reference" else _kernels.on_cpu(key, working(z))
+    if found is None:
         refuse_kernel(impl, "Numba cannot be imported: install fta-core[fast]")
-    return module
+    return found
 
 
 class NumPyBackend(Backend):
@@ -29,20 +29,20 @@ class NumPyBackend(Backend):
     def default_float(self, z: Array) -> Any:
         return np.float64
 
-    def table(self, spec: Spec, z: Array) -> Table:
-        return build(spec, working(z))
+    def table(self, key: str, z: Array) -> Table:
+        return build(key, working(z))
 
-    def forward(self, z: Array, spec: Spec, impl: Impl) -> Array:
-        if cpu := kernels(impl):
-            return cpu.forward(z, self.table(spec, z)).astype(z.dtype, copy=False)
+    def forward(self, z: Array, key: str, impl: Impl) -> Array:
+        if cpu := kernels(key, z, impl):
+            return cpu.forward(NUMPY_HOST, z).astype(z.dtype, copy=False)
         with np.errstate(over="ignore", invalid="ignore"):  # in branches that `where` discards
-            return super().forward(z, spec, impl)
+            return super().forward(z, key, impl)
 
-    def backward(self, z: Array, grad: Array, spec: Spec, impl: Impl) -> Array:
-        if cpu := kernels(impl):
-            return cpu.backward(z, grad, self.table(spec, z)).astype(z.dtype, copy=False)
+    def backward(self, z: Array, grad: Array, key: str, impl: Impl) -> Array:
+        if cpu := kernels(key, z, impl):
+            return cpu.backward(NUMPY_HOST, z, grad).astype(z.dtype, copy=False)
         with np.errstate(over="ignore", invalid="ignore"):
-            return super().backward(z, grad, spec, impl)
+            return super().backward(z, grad, key, impl)
 
 
 NUMPY = NumPyBackend(np)

@@ -1,6 +1,5 @@
 """TensorFlow tensors: a small Array API namespace, and the reference compiled by XLA."""
 
-import functools
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -10,7 +9,7 @@ import tensorflow as tf
 
 from .._arrays import working
 from .._reference import Array
-from .._table import Spec, Table, build
+from .._table import Table, build
 from . import generic
 from .generic import Backend, Impl, refuse_kernel
 
@@ -44,21 +43,15 @@ xp = SimpleNamespace(
 )
 
 
-def fused(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Have XLA fuse ``function`` even inside a graph that it does not compile."""
-    return tf.function(function, jit_compile=True, autograph=False, reduce_retracing=True)
+def _spec(x: Array) -> tf.TensorSpec:
+    return tf.TensorSpec(x.shape, x.dtype)
 
 
-@functools.lru_cache(maxsize=256)
-def _activation(spec: Spec) -> Callable[[Array], Array]:
-    forward = fused(lambda z: generic.forward(xp, z, TENSORFLOW.table(spec, z)))
-    backward = fused(lambda z, grad: generic.backward(xp, z, grad, TENSORFLOW.table(spec, z)))
-
-    @tf.custom_gradient
-    def activation(z: Array) -> tuple[Array, Callable[[Array], Array]]:
-        return forward(tf.stop_gradient(z)), lambda grad: backward(z, tf.convert_to_tensor(grad))
-
-    return activation
+def fused(function: Callable[..., Any], *inputs: Array) -> Any:
+    """Call ``function`` through XLA, even inside a graph that XLA does not compile."""
+    inputs = tuple(map(tf.convert_to_tensor, inputs))
+    compiled = tf.function(function, jit_compile=True, autograph=False)
+    return compiled.get_concrete_function(*map(_spec, inputs))(*inputs)
 
 
 class TensorFlowBackend(Backend):
@@ -68,16 +61,22 @@ class TensorFlowBackend(Backend):
     def default_float(self, z: Array) -> Any:
         return tf.float32
 
-    def table(self, spec: Spec, z: Array) -> Table:
-        table = build(spec, working(z))
+    def table(self, key: str, z: Array) -> Table:
+        table = build(key, working(z))
         return table.on(tf.constant(table.rows))
 
-    def forward(self, z: Array, spec: Spec, impl: Impl) -> Array:
+    def forward(self, z: Array, key: str, impl: Impl) -> Array:
         refuse_kernel(impl, "there is none for TensorFlow")
         # XLA compiles once per shape, which only a graph is likely to repay.
         if impl == "reference" or tf.executing_eagerly():
-            return super().forward(z, spec, impl)
-        return _activation(spec)(z)
+            return super().forward(z, key, impl)
+
+        @tf.custom_gradient
+        def activation(z: Array) -> tuple[Array, Callable[[Array], Array]]:
+            out = fused(lambda z: generic.forward(xp, z, self.table(key, z)), tf.stop_gradient(z))
+            return out, lambda grad: fused(lambda z, g: self.backward(z, g, key, impl), z, grad)
+
+        return activation(z)
 
 
 TENSORFLOW = TensorFlowBackend(xp)

@@ -14,85 +14,86 @@ import array_api_compat.torch as xp
 import torch
 from torch import Tensor
 
-from .._table import Spec, Table
+from .._table import Table, build
 from . import generic
 from . import torch_kernels as kernels
-from . import torch_modes as modes
 from .generic import Backend, Impl, refuse_kernel
+from .torch_kernels import WORKING_TYPE
+from .torch_modes import Mode, forward_mode, is_final, mode_of
 
 
 class _Activation(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, z: Tensor, spec: Spec) -> Tensor:
-        _remember(ctx, z, spec)
-        return kernels.forward(z, kernels.table(spec, z))
+    def forward(ctx: Any, z: Tensor, key: str) -> Tensor:
+        _remember(ctx, z, key)
+        return kernels.forward(z, key)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        return TORCH.backward(ctx.saved_tensors[0], grad, ctx.spec, "auto"), None
+        return TORCH.backward(ctx.saved_tensors[0], grad, ctx.key, "auto"), None
 
     @staticmethod
     def jvp(ctx: Any, direction: Tensor, _: None) -> Tensor:
         (z,) = ctx.saved_tensors
-        return generic.tangent(xp, z, direction, TORCH.table(ctx.spec, z))
+        return generic.tangent(xp, z, direction, TORCH.table(ctx.key, z))
 
 
 class _Transformable(_Activation):
     @staticmethod
-    def forward(z: Tensor, spec: Spec) -> Tensor:  # type: ignore[override]
-        return kernels.forward(z, kernels.table(spec, z))
+    def forward(z: Tensor, key: str) -> Tensor:  # type: ignore[override]
+        return kernels.forward(z, key)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
         _remember(ctx, *inputs)
 
     @staticmethod
-    def vmap(info: Any, dims: tuple[Any, ...], z: Tensor, spec: Spec) -> tuple[Tensor, int]:
-        return _Transformable.apply(z.movedim(dims[0], 0), spec), 0
+    def vmap(info: Any, dims: tuple[Any, ...], z: Tensor, key: str) -> tuple[Tensor, int]:
+        return _Transformable.apply(z.movedim(dims[0], 0), key), 0
 
 
-def _remember(ctx: Any, z: Tensor, spec: Spec) -> None:
+def _remember(ctx: Any, z: Tensor, key: str) -> None:
     ctx.save_for_backward(z)
     ctx.save_for_forward(z)
-    ctx.spec = spec
+    ctx.key = key
 
 
 @torch.library.custom_op("fta_core::forward", mutates_args=())
-def _forward_op(z: Tensor, rows: Tensor, ramp: int, width: int) -> Tensor:
-    return kernels.forward(z, Table(rows, ramp, width))
+def _forward_op(z: Tensor, key: str) -> Tensor:
+    return kernels.forward(z, key)
 
 
 @torch.library.custom_op("fta_core::backward", mutates_args=())
-def _backward_op(z: Tensor, grad: Tensor, rows: Tensor, ramp: int, width: int) -> Tensor:
-    return kernels.backward(z, grad, Table(rows, ramp, width))
+def _backward_op(z: Tensor, grad: Tensor, key: str) -> Tensor:
+    return kernels.backward(z, grad, key)
 
 
 @_forward_op.register_fake
-def _(z: Tensor, rows: Tensor, ramp: int, width: int) -> Tensor:
-    return z.new_empty((*z.shape[:-1], z.shape[-1] * Table(rows, ramp, width).k))
+def _(z: Tensor, key: str) -> Tensor:
+    return z.new_empty((*z.shape[:-1], z.shape[-1] * build(key, WORKING_TYPE[z.dtype]).k))
 
 
 @_backward_op.register_fake
-def _(z: Tensor, grad: Tensor, rows: Tensor, ramp: int, width: int) -> Tensor:
+def _(z: Tensor, grad: Tensor, key: str) -> Tensor:
     return z.new_empty(z.shape)
 
 
-def _op_remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:2])
-    ctx.settings = inputs[2:]
-
-
-def _op_gradient(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:
-    z, rows = ctx.saved_tensors
+def _op_gradient(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
     if torch.is_grad_enabled():
-        return generic.backward(xp, z, grad, Table(rows, *ctx.settings)), None, None, None
-    return _backward_op(z, grad, rows, *ctx.settings), None, None, None
+        return _Activation.backward(ctx, grad)
+    return _backward_op(ctx.saved_tensors[0], grad, ctx.key), None
 
 
-_forward_op.register_autograd(_op_gradient, setup_context=_op_remember)
+_forward_op.register_autograd(_op_gradient, setup_context=_Transformable.setup_context)
+
+# Function.apply spends microseconds preparing for transforms that this call has ruled out.
+_apply = super(torch.autograd.Function, _Activation).apply
 
 
 class TorchBackend(Backend):
+    def ready(self, z: Tensor) -> bool:
+        return z.dtype in WORKING_TYPE and z.ndim > 0
+
     def default_float(self, z: Tensor) -> torch.dtype:
         return torch.get_default_dtype()
 
@@ -100,32 +101,34 @@ class TorchBackend(Backend):
         out = out.movedim(source, target)
         return out.contiguous() if like.is_contiguous() else out  # channels_last stays so
 
-    def table(self, spec: Spec, z: Tensor) -> Table:
-        return kernels.traceable_table(spec, z)
+    def table(self, key: str, z: Tensor) -> Table:
+        """A new copy of the table, which any tracer may keep."""
+        dtype = WORKING_TYPE[z.dtype]
+        rows, ramp, width = (kernels.listed if torch.compiler.is_dynamo_compiling() else build)(
+            key, dtype
+        )
+        return Table(torch.tensor(rows, dtype=getattr(torch, dtype), device=z.device), ramp, width)
 
-    def forward(self, z: Tensor, spec: Spec, impl: Impl) -> Tensor:
-        if impl == "reference" or modes.needs_plain_torch(z):
+    def forward(self, z: Tensor, key: str, impl: Impl) -> Tensor:
+        mode = Mode.PLAIN if impl == "reference" else mode_of(z)
+        if mode == Mode.PLAIN:
             refuse_kernel(impl, "this tracer, transform or tensor type needs plain torch")
-            return super().forward(z, spec, impl)
+            return super().forward(z, key, impl)
         if impl == "kernel":
             kernels.require(z.device.type)
-        if modes.recorded():
-            return _forward_op(z, *self.table(spec, z))
-        if modes.transformed():
-            return _Transformable.apply(z, spec)
-        if (z.requires_grad and torch.is_grad_enabled()) or modes.forward_mode():
-            return _Activation.apply(z, spec)
-        return kernels.forward(z, kernels.table(spec, z))
+        if mode == Mode.EAGER:
+            return (_apply if z.requires_grad or forward_mode() else kernels.forward)(z, key)
+        return _forward_op(z, key) if mode == Mode.RECORDED else _Transformable.apply(z, key)
 
-    def backward(self, z: Tensor, grad: Tensor, spec: Spec, impl: Impl) -> Tensor:
-        if impl == "reference" or not modes.final(z, grad):
+    def backward(self, z: Tensor, grad: Tensor, key: str, impl: Impl) -> Tensor:
+        if impl == "reference" or not is_final(z, grad):
             refuse_kernel(impl, "a gradient that is traced or differentiated needs plain torch")
             # The slopes are constant, but second derivatives expect a graph that reaches z.
             link = torch.where(torch.zeros_like(z, dtype=torch.bool), z, 0.0)
-            return super().backward(z, grad, spec, impl) + link
+            return super().backward(z, grad, key, impl) + link
         if impl == "kernel":
             kernels.require(z.device.type)
-        return kernels.backward(z, grad, kernels.table(spec, z))
+        return kernels.backward(z, grad, key)
 
 
 TORCH = TorchBackend(xp)

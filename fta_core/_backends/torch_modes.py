@@ -1,13 +1,18 @@
 """What torch is doing around a call: compiling, exporting, transforming, or just running."""
 
 import torch
-from torch import Tensor
+from torch import _C, Tensor
 from torch.autograd import forward_ad
+from torch.compiler import is_compiling, is_exporting
+
+_ORDINARY = Tensor, torch.nn.Parameter
 
 
-def transformed() -> bool:
-    """Whether vmap, grad, jvp or the like is running."""
-    return torch._C._are_functorch_transforms_active()
+class Mode:
+    EAGER = "eager"
+    TRANSFORMED = "under vmap, grad, jvp or the like"
+    RECORDED = "watched by a compiler or a dispatch mode, which would miss a direct call"
+    PLAIN = "only torch's own operations will do"
 
 
 def forward_mode() -> bool:
@@ -15,30 +20,22 @@ def forward_mode() -> bool:
     return forward_ad._current_level >= 0
 
 
-def recorded() -> bool:
-    """Whether a compiler or a dispatch mode watches operations, and would miss a direct call."""
-    return torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() > 0
+def mode_of(*tensors: Tensor) -> str:
+    transformed = _C._are_functorch_transforms_active()
+    if is_compiling() or _C._len_torch_dispatch_stack():
+        plain = transformed or is_exporting() or forward_mode()
+        return Mode.PLAIN if plain else Mode.RECORDED
+    if transformed:
+        kinds = [level.key().name for level in _C._functorch.get_interpreter_stack()]
+        return Mode.PLAIN if "Functionalize" in kinds else Mode.TRANSFORMED
+    for x in tensors:
+        if type(x) not in _ORDINARY or not _C._has_storage(x):
+            return Mode.PLAIN
+    return Mode.PLAIN if _C._is_tracing() else Mode.EAGER
 
 
-def needs_plain_torch(*tensors: Tensor) -> bool:
-    """Whether this call can only be expressed in torch's own operations."""
-    if torch.compiler.is_exporting() or torch.jit.is_tracing():
-        return True
-    if recorded():
-        return transformed() or forward_mode()
-    if transformed():
-        levels = torch._C._functorch.get_interpreter_stack()
-        return any(level.key().name == "Functionalize" for level in levels)
-    return not all(map(_ordinary, tensors))
-
-
-def final(*tensors: Tensor) -> bool:
-    """Whether a kernel may compute a gradient from these: nothing will differentiate or batch it."""
-    if transformed() or recorded() or forward_mode() or not all(map(_ordinary, tensors)):
+def is_final(*tensors: Tensor) -> bool:
+    """Whether a kernel may compute this gradient: nothing will differentiate or batch it."""
+    if mode_of(*tensors) is not Mode.EAGER or forward_mode():
         return False
     return not (torch.is_grad_enabled() and any(x.requires_grad for x in tensors))
-
-
-def _ordinary(x: Tensor) -> bool:
-    plain = type(x) is Tensor or type(x) is torch.nn.Parameter
-    return plain and not torch._C._functorch.is_legacy_batchedtensor(x)

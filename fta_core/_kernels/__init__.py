@@ -3,6 +3,9 @@
 import functools
 import importlib
 from types import ModuleType
+from typing import Any
+
+from .._table import build
 
 _COMPILERS = {"cpu": "numba"}
 
@@ -15,3 +18,10 @@ def load(name: str) -> ModuleType | None:
     except ImportError:
         return None
     return importlib.import_module(f"{__name__}.{name}")
+
+
+@functools.lru_cache(maxsize=256)
+def on_cpu(key: str, dtype: str) -> Any:
+    """The CPU kernels for a tiling and a working type, or None without Numba."""
+    cpu = load("cpu")
+    return cpu and cpu.Kernels(build(key, dtype))

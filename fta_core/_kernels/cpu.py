@@ -1,84 +1,102 @@
 """The activation and its gradient on the CPU. Each input touches only its window of tiles."""
 
+import math
+
 import numpy as np
 
+from .._reference import Array
 from .._table import EDGES, Table
-from .runtime import Kernel, compiled, share
-from .window import LANES, In, Out, clear, first_tile, flat, pull_back, span, write_values
+from .host import Host
+from .jit import Kernel, Reals, compiled
+from .simd import stack_int32
+from .window import BLOCK, LANES, clear, is_nan, locate, next_row, pull_back, span, write_values
 
-BLOCK = 2048  # outputs zeroed at a time, so that their windows are written in the L1 cache
-SHARE = 40_000  # inputs that repay waking a thread
+ZEROED = 2048  # outputs zeroed at a time, so that their windows are written in the L1 cache
 
 
 def _forward(ramp: int, one_vector: int) -> Kernel:
-    def kernel(z: In, rows: In, out: Out, k: int, width: int, start: int, stop: int) -> None:
-        width = LANES if one_vector else width
-        stride = EDGES + k + 1
-        r = start * stride % rows.size
-        zeroed = start
-        for i in range(start, stop):
-            first = 0
+    def kernel(
+        start: int, stop: int, z: Reals, out: Reals, rows: Reals, size: int, k: int, width: int
+    ) -> None:
+        firsts = stack_int32(BLOCK)
+        block = ZEROED // k + 1 if k * BLOCK > ZEROED else BLOCK
+        r = start * (EDGES + k + 1) % size
+        for base in range(start, stop, block):
+            count = block if base + block < stop else stop - base
+            locate(z, base, count, rows, r, k, size, k - width, firsts)
             if width < k:
-                if i == zeroed:
-                    zeroed += BLOCK // k + 1
-                    zeroed = zeroed if zeroed < stop else stop
-                    clear(out, i * k, (zeroed - i) * k)
-                first = first_tile(z, i, rows, r, k - width)
-            j, end = first, first + width
-            if z[i] != z[i]:  # NaN fills every tile
-                j, end = 0, k
-            while j + LANES <= end:
-                write_values(z, i, rows, r, k, j, out, i * k + j, ramp, LANES)
-                j += LANES
-            while j < end:
-                write_values(z, i, rows, r, k, j, out, i * k + j, ramp, 1)
-                j += 1
-            r = r + stride if r + stride < rows.size else 0
+                clear(out, base * k, count * k)
+            for i in range(base, base + count):
+                j, at = np.int64(firsts[i - base]), i * k
+                if one_vector and not is_nan(z, i):
+                    write_values(z, i, rows, r, k, j, out, at + j, ramp, LANES)
+                else:
+                    end = j + width
+                    if is_nan(z, i):  # it fills every tile
+                        j, end = 0, k
+                    while j + LANES <= end:
+                        write_values(z, i, rows, r, k, j, out, at + j, ramp, LANES)
+                        j += LANES
+                    while j < end:
+                        write_values(z, i, rows, r, k, j, out, at + j, ramp, 1)
+                        j += 1
+                r = next_row(r, k, size)
 
     return kernel
 
 
 def _backward(ramp: int, one_vector: int) -> Kernel:
     def kernel(
-        z: In, rows: In, grad: In, out: Out, k: int, width: int, step: int, start: int, stop: int
-    ) -> None:
-        width = LANES if one_vector else width
-        stride = EDGES + k + 1
-        r = start * stride % rows.size
-        for i in range(start, stop):
-            j = first_tile(z, i, rows, r, k - width) if width < k else 0
-            end = j + width
-            out[i] = 0
-            while j + LANES <= end:
-                out[i] += pull_back(z, i, rows, r, k, j, grad, i * step + j, ramp, LANES)
-                j += LANES
-            while j < end:
-                out[i] += pull_back(z, i, rows, r, k, j, grad, i * step + j, ramp, 1)
-                j += 1
-            r = r + stride if r + stride < rows.size else 0
+        start: int, stop: int, z: Reals, grad: Reals, out: Reals,
+        rows: Reals, size: int, k: int, width: int, step: int,
+    ) -> None:  # fmt: skip
+        firsts = stack_int32(BLOCK)
+        r = start * (EDGES + k + 1) % size
+        for base in range(start, stop, BLOCK):
+            count = BLOCK if base + BLOCK < stop else stop - base
+            locate(z, base, count, rows, r, k, size, k - width, firsts)
+            for i in range(base, base + count):
+                j, at = np.int64(firsts[i - base]), i * step
+                if one_vector:
+                    total = pull_back(z, i, rows, r, k, j, grad, at + j, ramp, LANES)
+                else:
+                    end, total = j + width, np.float32(0)
+                    while j + LANES <= end:
+                        total += pull_back(z, i, rows, r, k, j, grad, at + j, ramp, LANES)
+                        j += LANES
+                    while j < end:
+                        total += pull_back(z, i, rows, r, k, j, grad, at + j, ramp, 1)
+                        j += 1
+                out[i] = total
+                r = next_row(r, k, size)
 
     return kernel
 
 
-def forward(z: np.ndarray, table: Table, threads: int | None = None) -> np.ndarray:
-    """``(…, d)`` → ``(…, d·k)``, in the table's type."""
-    k, width, dtype = table.k, span(table), table.rows.dtype
-    out = np.empty((*z.shape[:-1], z.shape[-1] * k), dtype)
-    kernel = compiled(_forward, dtype, table.ramp, width == LANES)
-    args = flat(z, table), table.rows.ravel(), out.ravel(), k, width
-    share(kernel, args, z.size, z.size * (k + 40) // 60 // SHARE, threads)
-    return out
+class Kernels:
+    """The kernels for one table. Results have the table's type."""
 
+    def __init__(self, table: Table) -> None:
+        self.table, self.dtype, self.k, width = table, table.rows.dtype.name, table.k, span(table)
+        self.variant = self.dtype, table.ramp, width == LANES
+        self.tail = table.rows.ctypes.data, table.rows.size, self.k, width  # common arguments
+        self.cost = width + self.k / 10  # nanoseconds per input
 
-def backward(
-    z: np.ndarray, grad: np.ndarray, table: Table, threads: int | None = None
-) -> np.ndarray:
-    """The gradient of ``z``, in the table's type."""
-    k, width, dtype = table.k, span(table), table.rows.dtype
-    out, step = np.empty(z.shape, dtype), k
-    if grad.size and not any(grad.strides):  # the gradient of a sum: one number, broadcast
-        grad, step = grad.flat[:k], 0
-    kernel = compiled(_backward, dtype, table.ramp, width == LANES)
-    args = flat(z, table), table.rows.ravel(), flat(grad, table), out.ravel(), k, width, step
-    share(kernel, args, z.size, z.size * width // LANES // SHARE, threads)
-    return out
+    def forward(self, host: Host, z: Array) -> Array:
+        """``(…, d)`` → ``(…, d·k)``."""
+        *batch, d = z.shape
+        out, count = host.empty((*batch, d * self.k), self.dtype), math.prod(batch) * d
+        arrays = host.contiguous(z, self.dtype), out
+        host.run(compiled(_forward, *self.variant), count, count * self.cost, arrays, *self.tail)
+        return out
+
+    def backward(self, host: Host, z: Array, grad: Array) -> Array:
+        """The gradient of ``z``."""
+        shape, dtype, step = z.shape, self.dtype, self.k
+        out, count = host.empty(shape, dtype), math.prod(shape)
+        if not any(host.strides(grad)):  # the gradient of a sum: one number, broadcast
+            grad, step = grad.reshape(-1)[:step], 0
+        arrays = host.contiguous(z, dtype), host.contiguous(grad, dtype), out
+        kernel = compiled(_backward, *self.variant)
+        host.run(kernel, count, count * self.cost, arrays, *self.tail, step)
+        return out

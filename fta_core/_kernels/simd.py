@@ -56,10 +56,8 @@ class Lanes:
     def __neg__(self) -> "Lanes":
         return self.new(self.builder.fneg(self.value))
 
-    def to_index(self) -> "Lanes":
-        """Truncate a real scalar, or count a true one as 1."""
-        convert = self.builder.zext if self.value.type == ir.IntType(1) else self.builder.fptosi
-        return self.new(convert(self.value, _I64))
+    def truncate(self) -> "Lanes":
+        return self.new(self.builder.fptosi(self.value, _I32))
 
     def to_real(self, like: "Lanes") -> "Lanes":
         return self.new(self.builder.sitofp(self.value, _element(like.value)))
@@ -137,10 +135,20 @@ def _align(a: Any, b: Any, lanes: int = 0) -> list[ir.Value]:
     return values
 
 
-def inline(returns: str = "nothing", constants: int = 0) -> Callable[[Callable[..., Any]], Any]:
-    """Make a function of `Memory` and `Lanes` callable from Numba with arrays and numbers.
+@intrinsic(prefer_literal=True)
+def stack_int32(context: Any, count: Any) -> Any:
+    """A pointer to ``count`` integers on the kernel's stack."""
 
-    It returns "nothing", an "index", or a "real" of its first array's type. Its last ``constants``
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        return cgutils.alloca_once(builder, _I32, count.literal_value)
+
+    return types.CPointer(types.int32)(count), generate
+
+
+def inline(returns: Any = types.none, constants: int = 0) -> Callable[[Callable[..., Any]], Any]:
+    """Make a function of `Memory` and `Lanes` callable from Numba with pointers and numbers.
+
+    It ``returns`` a Numba type, or "real" for that of its first pointer. Its last ``constants``
     arguments must be integers known at compile time, and reach it as Python integers.
     """
 
@@ -150,9 +158,8 @@ def inline(returns: str = "nothing", constants: int = 0) -> Callable[[Callable[.
             for i, (kind, value) in enumerate(zip(signature.args, args, strict=True)):
                 if i >= len(args) - constants:
                     wrapped.append(kind.literal_value)
-                elif isinstance(kind, types.Array):
-                    data = context.make_array(kind)(context, builder, value).data
-                    wrapped.append(Memory(builder, data, context.get_value_type(kind.dtype)))
+                elif isinstance(kind, types.CPointer):
+                    wrapped.append(Memory(builder, value, context.get_value_type(kind.dtype)))
                 else:
                     wrapped.append(Lanes(builder, value))
             result = function(*wrapped)
@@ -161,7 +168,7 @@ def inline(returns: str = "nothing", constants: int = 0) -> Callable[[Callable[.
         def infer(context: Any, *args: Any) -> Any:
             if not all(isinstance(x, types.Literal) for x in args[len(args) - constants :]):
                 return None
-            result = {"nothing": types.none, "index": types.int64, "real": args[0].dtype}[returns]
+            result = args[0].dtype if returns == "real" else returns
             return result(*args), generate
 
         names = ["context", *inspect.signature(function).parameters]

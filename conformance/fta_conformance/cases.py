@@ -1,0 +1,145 @@
+"""The inputs on which implementations go wrong."""
+
+import functools
+import itertools
+import math
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import ml_dtypes
+import numpy as np
+
+from . import oracle
+from .oracle import Settings
+
+Closed = Literal["both", "left"] | None
+
+FLOATS = "float32", "float64", "float16", "bfloat16"
+LAYOUTS = "strided", "transposed", "flipped", "offset", "read-only"
+
+
+def numpy_type(name: str) -> np.dtype[Any]:
+    return np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
+
+
+@dataclass(frozen=True)
+class Case:
+    """One call. ``closed`` selects TA; ``layout`` is how the arrays lie in memory."""
+
+    tilings: tuple[Settings, ...]
+    values: tuple[float, ...]
+    shape: tuple[int, ...]
+    dtype: str = "float32"
+    closed: Closed = None
+    axis: int = -1
+    flatten: bool = True
+    layout: str = "contiguous"
+
+    @property
+    def z(self) -> np.ndarray:
+        return np.array(self.values).astype(numpy_type(self.dtype)).reshape(self.shape)
+
+    @property
+    def per_feature(self) -> bool:
+        return any(isinstance(x, tuple) for t in self.tilings for x in t)
+
+    @property
+    def basic(self) -> bool:
+        """Whether any FTA function takes this call: one plain tiling, on a plain matrix."""
+        usual = Case(self.tilings[:1], self.values, self.shape, self.dtype)
+        return self == usual and len(self.shape) == 2 and all(self.shape) and not self.per_feature
+
+    def made_basic(self, ramp: str) -> "Case":
+        tiling = self.tilings[0]._replace(ramp=ramp)
+        return Case((tiling,), self.values, (1, len(self.values)), self.dtype)
+
+
+def critical(t: Settings, dtype: str, feature: int = 0) -> list[float]:
+    """Every edge and edge ± η with both neighbours, the tiles' insides, and the special values."""
+    low, high, k, eta = t.of(feature)
+    bits, kind = 64 if dtype == "float64" else 32, numpy_type(dtype)
+    edges = oracle.edges(low, high, k, bits)
+    if k > 64:  # the oracle is slow: take the ends, the middle and a spread
+        edges = [edges[j] for j in sorted({1, k // 2, k - 1, k, *range(0, k, k // 7)})]
+    offsets = 0, -oracle.rounded(eta, bits), oracle.rounded(eta, bits)
+    info = ml_dtypes.finfo(kind)
+    with np.errstate(over="ignore"):
+        marks = np.array([e + offset for e in edges for offset in offsets]).astype(kind)
+        near = [np.nextafter(marks, kind.type(side)) for side in (-np.inf, np.inf)]
+        inside = (np.array(edges) + 0.3 * (high - low) / k).astype(kind)
+    special = [-0.0, math.nan] + [
+        s * float(x) for s in (1, -1) for x in (info.tiny, info.max, "inf")
+    ]
+    return sorted(set(np.concatenate([marks, *near, inside]).astype(float).tolist())) + special
+
+
+def on_edges(t: Settings, dtype: str = "float32", closed: Closed = None) -> Case:
+    values = critical(t, dtype)
+    return Case((t,), tuple(values), (1, len(values)), dtype, closed)
+
+
+def shaped(
+    tilings: tuple[Settings, ...], shape: tuple[int, ...], dtype: str, **options: Any
+) -> Case:
+    """Critical values of each feature's own tilings, drawn to fill a shape."""
+    rng, axis = np.random.default_rng(0), options.get("axis", -1)
+    pool = functools.cache(lambda f: [z for t in tilings for z in critical(t, dtype, f)])
+    own = Case(tilings, (), ()).per_feature
+    values = [float(rng.choice(pool(index[axis] if own else 0))) for index in np.ndindex(shape)]
+    return Case(tilings, tuple(values), shape, dtype, **options)
+
+
+USUAL = Settings(-1, 1, 20)
+SMOOTH = Settings(-1, 1, 20, ramp="continuous")
+TILINGS = (
+    Settings(-20, 20, 20),  # the paper's, whose ramp reaches −1
+    Settings(-1, 1, 49),  # where arange miscounts
+    Settings(0, 1, 4, 0.1),
+    Settings(0, 1, 1),
+    Settings(-0.3, 0.7, 3, 0.0),
+    Settings(-2, 5, 7, 2.5),
+    Settings(0, 1, 10, 50.0),  # every tile is active
+    Settings(0.1, 1.1, 30, 0.05 * (1 - 1e-7)),  # 2η/δ just under 3: rounding admits a fifth tile
+    Settings(1e6, 1e6 + 4, 40),  # in float32, tiles one or two steps wide
+    Settings(-1e-20, 3e-20, 6),
+    Settings(-3e38, 3e38, 12),  # distances overflow float32
+    Settings(-3, 3, 256, 0.04),
+)
+WORKED = (
+    Case((Settings(0, 1, 4, 0.1),), (0.3,), (1, 1)),
+    Case((Settings(0, 1, 4),), (0.3, -0.125), (1, 2)),
+    Case((Settings(0, 1, 4, ramp="continuous"),), (0.3,), (1, 1)),
+    Case((Settings(0, 1, 4),), (0.3, 0.25), (1, 2), closed="both"),
+    Case((Settings(0, 1, 4),), (0.25,), (1, 1), closed="left"),
+)
+
+
+def essential() -> list[Case]:
+    """One case per code path, for targets that take seconds to compile each."""
+    return [
+        on_edges(USUAL),
+        on_edges(SMOOTH),
+        on_edges(USUAL, closed="left"),
+        on_edges(Settings(-1, 1, 49, 0.07, "continuous"), "float64"),
+        on_edges(USUAL, "bfloat16"),
+        shaped((SMOOTH,), (2, 3, 5), "float16", axis=1, layout="transposed"),
+    ]
+
+
+@functools.cache
+def fixed() -> list[Case]:
+    """Every case that is not drawn by Hypothesis."""
+    cases = [*WORKED, *essential()]
+    for t, ramp, dtype in itertools.product(TILINGS, ("paper", "continuous"), FLOATS[:2]):
+        cases.append(on_edges(t._replace(ramp=ramp), dtype))
+    cases += [on_edges(t, dtype) for t in (USUAL, SMOOTH, TILINGS[0]) for dtype in FLOATS[1:]]
+    cases += [on_edges(USUAL, dtype, closed) for dtype in FLOATS for closed in ("both", "left")]
+    cases += [on_edges(t, closed="left") for t in TILINGS[1:4]]
+    cases.append(Case((Settings(0, 1, 65_536),), (0.0, 0.3, 0.99999), (1, 3)))
+    cases += [Case((TILINGS[0],), (0, 1, 1), (1, 3), dtype) for dtype in ("int32", "uint8", "bool")]
+    for shape in (), (1,), (7,), (0, 3), (3, 0), (2, 1, 3, 5), (37, 29):
+        cases.append(shaped((USUAL,), shape, "float32"))
+    for axis, flatten in (0, True), (-2, True), (1, False), (-1, False):
+        cases.append(shaped((SMOOTH,), (2, 3, 5), "float32", axis=axis, flatten=flatten))
+    grid = shaped((USUAL,), (5, 7), "float32")
+    return cases + [replace(grid, layout=layout) for layout in LAYOUTS]

@@ -1,0 +1,69 @@
+"""Every framework × device × way of running that the suite checks."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from .cases import Case
+from .libraries import CuPy, Jax, NumPy, Strict, Subject, TensorFlow, Torch, TorchFunc
+from .subjects import core, exported, kernel, layer, module, reference
+
+
+class Target(NamedTuple):
+    framework: str  # each has a process of its own
+    mode: str
+    library: Callable[[], NumPy]
+    subject: Callable[[Case], Subject]
+    needs: tuple[str, ...] = ()  # modules, beyond the library's own
+    slow: bool = False  # compiles for a second or so per case, so gets only the essential ones
+
+    @property
+    def name(self) -> str:
+        return f"{self.framework}-{self.mode}"
+
+    @property
+    def gpu(self) -> bool:
+        return _on_gpu(self.framework)
+
+    def matches(self, name: str) -> bool:
+        """A name, "cpu", "gpu", or the start of a name; "torch" leaves out "torch-cuda"."""
+        if name in ("cpu", "gpu"):
+            return self.gpu == (name == "gpu")
+        return f"{self.name}-".startswith(f"{name}-") and (_on_gpu(name) or not self.gpu)
+
+
+def _on_gpu(name: str) -> bool:
+    return name.startswith("cupy") or "-cuda" in name
+
+
+def _torch(framework: str, device: str, compiler: str) -> list[Target]:
+    eager, compiled = partial(Torch, device), partial(Torch, device, compiled=True)
+    return [
+        Target(framework, "reference", eager, reference),
+        Target(framework, "kernel", eager, kernel, (compiler,)),
+        Target(framework, "module", eager, module),
+        Target(framework, "func", partial(TorchFunc, device), core),
+        Target(framework, "compiled", compiled, kernel, (compiler,), slow=True),
+        Target(framework, "compiled-reference", compiled, reference, slow=True),
+        Target(framework, "exported", eager, exported, slow=True),
+    ]
+
+
+_KERAS = ("keras",)
+TARGETS = [
+    Target("numpy", "reference", NumPy, reference),
+    Target("numpy", "kernel", NumPy, kernel, ("numba",)),
+    Target("numpy", "strict", Strict, core),
+    *_torch("torch", "cpu", "numba"),
+    Target("jax", "eager", Jax, core, slow=True),
+    Target("jax", "jit", partial(Jax, compiled=True), core),
+    Target("keras-tensorflow", "eager", TensorFlow, layer, _KERAS),
+    Target("keras-tensorflow", "graph", partial(TensorFlow, "graph"), layer, _KERAS),
+    Target("keras-tensorflow", "xla", partial(TensorFlow, "xla"), layer, _KERAS, slow=True),
+    Target("keras-jax", "eager", Jax, layer, _KERAS, slow=True),
+    Target("keras-jax", "jit", partial(Jax, compiled=True), layer, _KERAS),
+    Target("keras-torch", "eager", Torch, layer, _KERAS),
+    Target("cupy", "reference", CuPy, reference),
+    *_torch("torch-cuda", "cuda", "triton"),
+]
+BY_NAME = {target.name: target for target in TARGETS}

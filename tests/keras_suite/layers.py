@@ -1,0 +1,103 @@
+"""Keras tests, which tests/test_keras.py runs once per backend."""
+
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+from keras import layers
+from keras.ops import convert_to_numpy as to_numpy
+from numpy.testing import assert_allclose, assert_array_equal
+
+from fta_adapters.keras import FTALayer, TALayer
+from fta_core import Tiling, fta
+
+FIXTURES = Path(__file__).parent.parent / "fixtures"
+X = np.random.default_rng(0).uniform(-1, 1, (64, 3)).astype("float32")
+Y = np.sin(3 * X).sum(axis=1, keepdims=True)
+
+
+def network():
+    keras.utils.set_random_seed(0)
+    tiled = FTALayer(-1, 1, 8, ramp="continuous")
+    return keras.Sequential([keras.Input((3,)), layers.Dense(8), tiled, layers.Dense(1)])
+
+
+def assert_learns(model, **options):
+    before = model.get_weights()[0]
+    model.compile(keras.optimizers.Adam(0.02), "mse", **options)
+    loss = model.fit(X, Y, batch_size=24, epochs=15, verbose=0).history["loss"]
+    assert loss[-1] < loss[0] / 4
+    assert not np.array_equal(model.get_weights()[0], before)
+
+
+@pytest.mark.parametrize("jit_compile", [False, True])
+def test_fit(jit_compile):
+    assert_learns(network(), jit_compile=jit_compile)
+
+
+def test_unknown_batch_and_time():
+    inputs = keras.Input((None, 3))
+    model = keras.Model(inputs, FTALayer(-1, 1, 5)(inputs))
+    assert model.output_shape == (None, None, 15)
+    for steps in 2, 4, 8:
+        x = X.reshape(-1, steps, 3)
+        assert_array_equal(model.predict(x, batch_size=5, verbose=0), fta(x, Tiling(-1, 1, 5)))
+
+
+def test_masks_reach_later_layers():
+    model = keras.Sequential([layers.Masking(), FTALayer(-1, 1), layers.GlobalAveragePooling1D()])
+    padded = np.concatenate([X[:2], np.zeros((3, 3), "float32")])
+    assert_allclose(to_numpy(model(padded[None])), to_numpy(model(X[None, :2])), rtol=1e-6)
+
+
+def test_a_mask_grows_with_a_tiled_axis():
+    mask = TALayer(0, 1, 2, axis=1).compute_mask(X[None, :2], np.array([[True, False]]))
+    assert to_numpy(mask).tolist() == [[True, True, False, False]]
+
+
+@pytest.mark.parametrize("half", ["float16", "bfloat16"])
+def test_mixed_precision_rounds_only_the_output(half):
+    layer = FTALayer(-1, 1, dtype=f"mixed_{half}")
+    assert layer(keras.Input((3,))).dtype == half
+    want = keras.ops.cast(fta(X, layer.tiling), half)
+    assert_array_equal(*(to_numpy(keras.ops.cast(y, "float32")) for y in (layer(X), want)))
+
+
+def test_fit_in_mixed_precision():
+    keras.config.set_dtype_policy("mixed_bfloat16")
+    try:
+        assert_learns(network())
+    finally:
+        keras.config.set_dtype_policy("float32")
+
+
+def test_clone_model():
+    model = keras.Sequential([keras.Input((3,)), FTALayer(-1, 2, 3, 0.2), TALayer(0, 1, 2, "left")])
+    assert_array_equal(to_numpy(keras.models.clone_model(model)(X)), to_numpy(model(X)))
+
+
+@pytest.mark.skipif(keras.backend.backend() == "torch", reason="a SavedModel needs torch-xla")
+def test_export(tmp_path):
+    import tensorflow as tf
+
+    model = network()
+    model.export(str(tmp_path), verbose=False)
+    served = tf.saved_model.load(str(tmp_path))
+    assert_allclose(served.serve(X[:5]), model.predict(X[:5], verbose=0), atol=1e-6)
+
+
+def test_refuses_to_be_a_dense_activation():
+    with pytest.raises(ValueError, match="cannot be the activation of Dense"):
+        layers.Dense(4, activation=FTALayer(-1, 1))(X)
+
+
+def test_a_bad_axis_fails_when_the_model_is_built():
+    with pytest.raises(ValueError, match="axis 2"):
+        FTALayer(-1, 1, axis=2)(keras.Input((3,)))
+
+
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("*.keras")), ids=lambda path: path.stem)
+def test_released_files_open(path):
+    stored = np.load(path.with_suffix(".npz"))
+    assert_allclose(to_numpy(keras.saving.load_model(path)(stored["x"])), stored["y"], atol=1e-6)
