@@ -68,10 +68,14 @@ def fta_vjp(
     >>> fta_vjp([0.3], [1, 10, 100, 1000], Tiling(0, 1, tiles=4))
     array([99.])
     """
-    spec = specify(tiling)
+    with find(z).scope(z):
+        return _pull_back(z, grad_output, specify(tiling), axis, flatten, impl)
+
+
+def _pull_back(z: Any, grad_output: Any, spec: Spec, axis: int, flatten: bool, impl: Impl) -> Array:
     backend, z, inputs, axis = prepare(z, spec, axis, impl)
     xp, copies = backend.xp, spec.copies
-    grad = companion(backend, grad_output, "grad_output")
+    grad = companion(backend, z, grad_output, "grad_output")
     size = copies * spec.k
     if z.ndim == 0:
         expected: tuple[int, ...] = (size,)
@@ -99,6 +103,11 @@ def _activate(z: Any, spec: Spec, axis: int, flatten: bool, impl: Impl) -> Array
         if spec.features:
             spec.check(z.shape[-1])
         return backend.forward(z, spec.key, impl)
+    with backend.scope(z):
+        return _rearranged(z, spec, axis, flatten, impl)
+
+
+def _rearranged(z: Any, spec: Spec, axis: int, flatten: bool, impl: Impl) -> Array:
     backend, z, inputs, axis = prepare(z, spec, axis, impl)
     xp, copies = backend.xp, spec.copies
     out = cast(xp, backend.forward(repeat(xp, inputs, copies), spec.key, impl), z.dtype)
@@ -122,10 +131,11 @@ def prepare(z: Any, spec: Spec, axis: int, impl: Impl) -> tuple[Backend, Array, 
     return backend, z, inputs, axis
 
 
-def companion(backend: Backend, x: Any, name: str) -> Array:
-    """A second array argument, which must come from z's library."""
+def companion(backend: Backend, z: Array, x: Any, name: str) -> Array:
+    """A second array argument, which must come from z's library and device."""
     if find(x).xp is not backend.xp:
         raise TypeError(f"{name} must be the same kind of array as z, got {type(x).__name__}")
+    backend.check_devices(z, x, name)
     return floating(backend, x, name)
 
 

@@ -1,6 +1,7 @@
 """Every target conforms, and the suite catches implementations that do not."""
 
 import json
+import os
 
 import numpy as np
 import pytest
@@ -17,7 +18,8 @@ def test_conforms(framework):
     results = cli.run(targets)
     assert all(result.status != "failed" for result in results), cli.matrix(results)
     if skipped := [result.reason for result in results if result.status == "skipped"]:
-        assert targets[0].gpu, skipped
+        optional = framework in ("cuda", "triton") and not os.environ.get("CI")
+        assert targets[0].gpu or optional, skipped
         pytest.skip(skipped[0])
 
 

@@ -59,7 +59,7 @@ class _Activation(keras.layers.Layer):
         return keras.ops.repeat(previous_mask, spec.copies * spec.k, axis)
 
     def _refuse_to_be_an_activation(self) -> None:
-        """Keras' own layers declare that their activation keeps the width, and this one does not."""
+        """Keras' own layers declare that their activation keeps the width."""
         for scope in global_state.get_global_attribute("name_scope_stack") or ():
             owner = scope.caller
             if getattr(owner, "activation", None) is self and owner.call.__module__.startswith(

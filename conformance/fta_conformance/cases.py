@@ -141,5 +141,7 @@ def fixed() -> list[Case]:
         cases.append(shaped((USUAL,), shape, "float32"))
     for axis, flatten in (0, True), (-2, True), (1, False), (-1, False):
         cases.append(shaped((SMOOTH,), (2, 3, 5), "float32", axis=axis, flatten=flatten))
+    for t, dtype in (USUAL, "bfloat16"), (TILINGS[4], "float32"):  # many GPU blocks, many steps
+        cases.append(shaped((t,), (67, 61), dtype))
     grid = shaped((USUAL,), (5, 7), "float32")
     return cases + [replace(grid, layout=layout) for layout in LAYOUTS]

@@ -91,12 +91,14 @@ class Strict(NumPy):
 
 
 class CuPy(NumPy):
-    dtypes, flushes, views = FLOATS[:3], True, NumPy.views[:4]
+    flushes, views = True, NumPy.views[:4]
 
     def __init__(self) -> None:
         self.cupy = need("cupy")
         if not self.cupy.is_available():
             raise Unavailable("CuPy finds no GPU")
+        if int(self.cupy.__version__.partition(".")[0]) < 14:  # which added bfloat16
+            self.dtypes = FLOATS[:3]
 
     def put(self, x: np.ndarray) -> Any:
         return self.cupy.asarray(x.copy())

@@ -5,7 +5,9 @@ from functools import partial
 from typing import NamedTuple
 
 from .cases import Case
+from .cuda_on_host import WithHostCompiler
 from .libraries import CuPy, Jax, NumPy, Strict, Subject, TensorFlow, Torch, TorchFunc
+from .stand_ins import Interpreted, cuda_on_host
 from .subjects import core, exported, kernel, layer, module, reference
 
 
@@ -63,7 +65,12 @@ TARGETS = [
     Target("keras-jax", "eager", Jax, layer, _KERAS, slow=True),
     Target("keras-jax", "jit", partial(Jax, compiled=True), layer, _KERAS),
     Target("keras-torch", "eager", Torch, layer, _KERAS),
+    Target("cuda", "on-host", WithHostCompiler, cuda_on_host),
+    Target("triton", "interpreter", Interpreted, core),
     Target("cupy", "reference", CuPy, reference),
+    Target("cupy", "kernel", CuPy, kernel),
+    Target("jax-cuda", "jit", partial(Jax, "gpu", compiled=True), core),
+    Target("keras-torch-cuda", "eager", partial(Torch, "cuda"), layer, _KERAS),
     *_torch("torch-cuda", "cuda", "triton"),
 ]
 BY_NAME = {target.name: target for target in TARGETS}

@@ -24,6 +24,10 @@ def find(z: Any) -> Backend:
         return module.TORCH
     if isinstance(z, np.ndarray | np.generic):
         return NUMPY
+    if _is(z, "cupy", "ndarray"):
+        from .cupy import CUPY
+
+        return CUPY
     if _is(z, "tensorflow", "Tensor") or _is(z, "tensorflow", "Variable"):
         from .tensorflow import TENSORFLOW
 

@@ -1,5 +1,6 @@
 """The reference on whole arrays: the backend of any Array API library, and the base of the rest."""
 
+import contextlib
 from typing import Any, Literal
 
 import array_api_compat
@@ -42,6 +43,11 @@ def refuse_kernel(impl: Impl, reason: str) -> None:
         raise RuntimeError(f"impl='kernel' was asked for, but {reason}")
 
 
+def same_device(z: Array, other: Array, name: str) -> None:
+    if other.device != z.device:
+        raise ValueError(f"z is on {z.device}, but {name} is on {other.device}")
+
+
 class Backend:
     """Runs the reference, and leaves gradients to the library's own autodiff."""
 
@@ -53,6 +59,13 @@ class Backend:
         if array_api_compat.is_array_api_obj(z):
             return Backend(array_api_compat.array_namespace(z))
         return None
+
+    def scope(self, z: Any) -> Any:
+        """A context in which new arrays go to z's device."""
+        return contextlib.nullcontext()
+
+    def check_devices(self, z: Array, other: Array, name: str) -> None:
+        """Only needed where kernels read raw addresses: libraries check for themselves."""
 
     def asarray(self, z: Any) -> Array:
         return z

@@ -17,7 +17,7 @@ from torch import Tensor
 from .._table import Table, build
 from . import generic
 from . import torch_kernels as kernels
-from .generic import Backend, Impl, refuse_kernel
+from .generic import Backend, Impl, refuse_kernel, same_device
 from .torch_kernels import WORKING_TYPE
 from .torch_modes import Mode, forward_mode, is_final, mode_of
 
@@ -91,6 +91,8 @@ _apply = super(torch.autograd.Function, _Activation).apply
 
 
 class TorchBackend(Backend):
+    check_devices = staticmethod(same_device)
+
     def ready(self, z: Tensor) -> bool:
         return z.dtype in WORKING_TYPE and z.ndim > 0
 
@@ -115,10 +117,14 @@ class TorchBackend(Backend):
             refuse_kernel(impl, "this tracer, transform or tensor type needs plain torch")
             return super().forward(z, key, impl)
         if impl == "kernel":
-            kernels.require(z.device.type)
+            kernels.require(z.device)
         if mode == Mode.EAGER:
             return (_apply if z.requires_grad or forward_mode() else kernels.forward)(z, key)
-        return _forward_op(z, key) if mode == Mode.RECORDED else _Transformable.apply(z, key)
+        if mode == Mode.TRANSFORMED:
+            return _Transformable.apply(z, key)
+        if torch.compiler.is_dynamo_compiling():
+            kernels.upload_early(key, WORKING_TYPE[z.dtype], z.device)
+        return _forward_op(z, key)
 
     def backward(self, z: Tensor, grad: Tensor, key: str, impl: Impl) -> Tensor:
         if impl == "reference" or not is_final(z, grad):
@@ -127,7 +133,7 @@ class TorchBackend(Backend):
             link = torch.where(torch.zeros_like(z, dtype=torch.bool), z, 0.0)
             return super().backward(z, grad, key, impl) + link
         if impl == "kernel":
-            kernels.require(z.device.type)
+            kernels.require(z.device)
         return kernels.backward(z, grad, key)
 
 

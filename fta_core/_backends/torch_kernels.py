@@ -25,10 +25,27 @@ def constant(function: F) -> F:
     return function
 
 
+@functools.cache
+def _triton(device: torch.device) -> Any:
+    """The Triton kernels, if they can run on this device."""
+    if device.type != "cuda" or torch.cuda.get_device_capability(device) < (7, 0):
+        return None
+    kernels = _kernels.load("triton")
+    return kernels if kernels and kernels.can_launch() else None
+
+
 @constant
-def require(device: str) -> None:
-    if device != "cpu" or _kernels.load("cpu") is None:
-        generic.refuse_kernel("kernel", f"there is none on {device} (the CPU's needs Numba)")
+def require(device: torch.device) -> None:
+    if not (_kernels.load("cpu") if device.type == "cpu" else _triton(device)):
+        reason = f"none runs on {device}: the CPU's need Numba, and a GPU's need Triton"
+        generic.refuse_kernel("kernel", reason)
+
+
+@constant
+def upload_early(key: str, dtype: str, device: torch.device) -> None:
+    """Upload while compiling: later, the table would land in a CUDA graph's private memory."""
+    if device.type == "cuda":
+        resident(key, dtype, device)
 
 
 @constant
@@ -58,5 +75,8 @@ def _run(name: str, key: str, z: Tensor, *others: Tensor) -> Tensor:
         out = getattr(cpu, name)(TORCH_HOST, z, *others)
         return out if out.dtype is dtype else out.to(dtype)
     table = resident(key, WORKING_TYPE[dtype], z.device)
+    if triton := _triton(z.device):
+        with torch.cuda.device(z.device):
+            return getattr(triton, name)(z, *others, table)
     # Detached, as autograd forbids changing in place a view that was made inside a Function.
     return getattr(generic, name)(xp, z, *others, table).contiguous().detach()

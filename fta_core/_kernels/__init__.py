@@ -1,18 +1,27 @@
 """Fused kernels. Each needs an optional compiler, which loads at first use."""
 
+import ctypes
 import functools
 import importlib
+import sys
 from types import ModuleType
 from typing import Any
 
 from .._table import build
 
-_COMPILERS = {"cpu": "numba"}
+_COMPILERS = {"cpu": "numba", "triton": "triton"}
+
+
+def _llvm_is_global() -> bool:
+    """TensorFlow 2.20 and 2.21 share their LLVM, and importing Triton's after it is a segfault."""
+    return sys.platform == "linux" and hasattr(ctypes.CDLL(None), "LLVMContextCreate")
 
 
 @functools.cache
 def load(name: str) -> ModuleType | None:
-    """The kernel module ``name``, or None if its compiler is not installed."""
+    """The kernel module ``name``, or None if its compiler cannot be imported."""
+    if name == "triton" and "triton" not in sys.modules and _llvm_is_global():
+        return None
     try:
         importlib.import_module(_COMPILERS[name])
     except ImportError:

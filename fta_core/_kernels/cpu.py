@@ -33,7 +33,7 @@ def _forward(ramp: int, one_vector: int) -> Kernel:
                 else:
                     end = j + width
                     if is_nan(z, i):  # it fills every tile
-                        j, end = 0, k
+                        j, end = np.int64(0), k
                     while j + LANES <= end:
                         write_values(z, i, rows, r, k, j, out, at + j, ramp, LANES)
                         j += LANES
