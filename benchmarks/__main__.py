@@ -3,7 +3,7 @@
 import argparse
 import os
 
-from . import activation
+from . import activation, fused
 from .measure import isolated, markdown
 
 SUITES = {
@@ -12,6 +12,10 @@ SUITES = {
     "numpy": activation.in_numpy,
     "tensorflow": activation.in_tensorflow,
     "xla": activation.in_xla,
+    "fused": fused.speed,
+    "fused-memory": fused.memory,
+    "tiles": fused.against_tiles,
+    "crossover": fused.crossover,
 }
 
 

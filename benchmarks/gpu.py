@@ -20,9 +20,8 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
     parser.add_argument("--json", type=Path, default=Path("gpu.json"), metavar="FILE")
     path = parser.parse_args().json
-    sys.path[1:1] = [
-        str(Path(__file__).parent.parent / part) for part in ("adapters", "conformance")
-    ]
+    root = Path(__file__).parent.parent
+    sys.path[1:1] = [str(root / "adapters"), str(root / "conformance")]
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 
     from fta_conformance import cli

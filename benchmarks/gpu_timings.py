@@ -79,7 +79,10 @@ def in_jax() -> dict[str, Any]:
     for batch, d in SHAPES:
         z = rng.standard_normal((batch, d), np.float32) / 2
         grad = library.jax.numpy.ones((batch, d * TILING.tiles), "float32")
-        contenders = {"fta": partial(fta, tiling=TILING), "formula": peers.jax_formula(TILING)}
+        contenders: dict[str, Any] = {
+            "fta": partial(fta, tiling=TILING),
+            "formula": peers.jax_formula(TILING),
+        }
         steps = {f"{name} under jax.jit": jax_step(f, z, grad) for name, f in contenders.items()}
         rows[f"{batch}×{d} float32"] = race(steps)
     return {"microseconds": rows}

@@ -45,6 +45,14 @@ def merge(xp: Namespace, x: Array, axes: int = 2) -> Array:
     return xp.reshape(x, (*sizes[:-axes], last))
 
 
+def as_matrix(xp: Namespace, x: Array) -> Array:
+    *batch, last = shape(xp, x)
+    rows = 1
+    for size in batch:
+        rows = rows * size
+    return xp.reshape(x, (rows, last))
+
+
 def repeat(xp: Namespace, z: Array, copies: int) -> Array:
     """Give each of several tilings its own copy of each feature."""
     if copies == 1:

@@ -76,8 +76,8 @@ def specify(tiling: Tilings, closed: str | None = None) -> Spec:
     prefix = f"{closed}:" if closed else ""
     if isinstance(tiling, Tiling):
         return Spec(prefix + tiling._key, 1, tiling.tiles, tiling.features)
-    listed = isinstance(tiling, list | tuple) and all(isinstance(t, Tiling) for t in tiling)
-    if not (listed and tiling):
+    is_list = isinstance(tiling, list | tuple) and all(isinstance(t, Tiling) for t in tiling)
+    if not (is_list and tiling):
         raise TypeError(f"tiling must be a Tiling or a list of them, got {tiling!r}")
     counts = [t.features for t in tiling if t.features is not None]
     for name, found in (
@@ -89,6 +89,15 @@ def specify(tiling: Tilings, closed: str | None = None) -> Spec:
             raise ValueError(f"tilings in a list must have the same {name}, got {found}")
     key = prefix + ",".join([t._key for t in tiling])
     return Spec(key, len(tiling), tiling[0].tiles, counts[0] if counts else None)
+
+
+def listed(tiling: Tilings) -> Sequence[Tiling]:
+    return (tiling,) if isinstance(tiling, Tiling) else tiling
+
+
+def freeze(tiling: Tilings) -> Tilings:
+    """A checked copy for a layer to keep: one tiling, or a tuple of several."""
+    return tuple(listed(tiling)) if specify(tiling).copies > 1 else listed(tiling)[0]
 
 
 @functools.lru_cache(maxsize=256)

@@ -24,6 +24,10 @@ def find(z: Any) -> Backend:
         return module.TORCH
     if isinstance(z, np.ndarray | np.generic):
         return NUMPY
+    if _is(z, "jax", "Array"):
+        from .jax import JAX
+
+        return JAX
     if _is(z, "cupy", "ndarray"):
         from .cupy import CUPY
 

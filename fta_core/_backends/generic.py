@@ -6,11 +6,16 @@ from typing import Any, Literal
 import array_api_compat
 
 from .. import _reference
-from .._arrays import cast, merge, split, working
+from .._arrays import as_matrix, cast, merge, split, working
 from .._reference import Array, Namespace
 from .._table import Table, build
 
 Impl = Literal["auto", "reference", "kernel"]
+
+NO_SPARSE_KERNEL = (
+    "the sparse product needs Numba, NumPy or torch arrays on the CPU, one working type, "
+    "and at most 1,024 active tiles per input"
+)
 
 
 def forward(xp: Namespace, z: Array, table: Table) -> Array:
@@ -74,6 +79,19 @@ class Backend:
         """A quick test that z is in floating point and has an axis. False is always safe."""
         return False
 
+    def alike(self, z: Array, other: Any) -> bool:
+        """A quick test that ``other`` has z's library, type and device. False is always safe."""
+        return False
+
+    def arange(self, count: int, like: Array) -> Array:
+        return self.xp.arange(count, device=self.device(like))
+
+    def device(self, z: Array) -> Any:
+        return array_api_compat.device(z)
+
+    def product_type(self, z: Array, weight: Array) -> Any:
+        return z.dtype if z.dtype == weight.dtype else self.xp.result_type(z.dtype, weight.dtype)
+
     def default_float(self, z: Array) -> Any:
         return self.xp.__array_namespace_info__().default_dtypes()["real floating"]
 
@@ -84,9 +102,7 @@ class Backend:
     def table(self, key: str, z: Array) -> Table:
         """The table in z's library, on its device and in its working type."""
         table = build(key, working(z))
-        # JAX moves an array without a device to wherever z is, even if z is sharded.
-        device = None if array_api_compat.is_jax_array(z) else array_api_compat.device(z)
-        return table.on(self.xp.asarray(table.rows, device=device))
+        return table.on(self.xp.asarray(table.rows, device=self.device(z)))
 
     def forward(self, z: Array, key: str, impl: Impl) -> Array:
         refuse_kernel(impl, f"there is none for {type(z).__name__}")
@@ -95,3 +111,23 @@ class Backend:
     def backward(self, z: Array, grad: Array, key: str, impl: Impl) -> Array:
         refuse_kernel(impl, f"there is none for {type(z).__name__}")
         return backward(self.xp, z, grad, self.table(key, z))
+
+    def matmul(self, z: Array, weight: Array, key: str, impl: Impl) -> Array:
+        """The dense product, in the weight's type."""
+        refuse_kernel(impl, NO_SPARSE_KERNEL)
+        tiles = cast(self.xp, self.forward(z, key, impl), weight.dtype)
+        return cast(self.xp, tiles @ weight, weight.dtype)
+
+    def matmul_backward(
+        self, z: Array, weight: Array, grad: Array, key: str, impl: Impl, want_dw: bool = True
+    ) -> tuple[Array, Array]:
+        """The dense product's gradients. The activation is made again once its own is freed."""
+        refuse_kernel(impl, NO_SPARSE_KERNEL)
+        xp = self.xp
+        dz = self.backward(z, grad @ xp.matrix_transpose(weight), key, impl)
+        if not want_dw:
+            return dz, None
+        if weight.ndim == 2:
+            z, grad = as_matrix(xp, z), as_matrix(xp, grad)
+        tiles = cast(xp, self.forward(z, key, impl), weight.dtype)
+        return dz, cast(xp, xp.matrix_transpose(tiles) @ grad, weight.dtype)

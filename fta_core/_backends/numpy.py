@@ -20,6 +20,11 @@ def kernels(key: str, z: Array, impl: Impl) -> Any:
     return found
 
 
+def _sparse(z: Array, weight: Array, key: str, impl: Impl) -> Any:
+    dtype = working(z)
+    return dtype == working(weight) and _kernels.sparse_product(key, dtype, weight.shape[-1], impl)
+
+
 class NumPyBackend(Backend):
     def asarray(self, z: Any) -> Array:
         if type(z) is not np.ndarray and isinstance(z, np.ma.MaskedArray):
@@ -43,6 +48,18 @@ class NumPyBackend(Backend):
             return cpu.backward(NUMPY_HOST, z, grad).astype(z.dtype, copy=False)
         with np.errstate(over="ignore", invalid="ignore"):
             return super().backward(z, grad, key, impl)
+
+    def matmul(self, z: Array, weight: Array, key: str, impl: Impl) -> Array:
+        if sparse := _sparse(z, weight, key, impl):
+            return sparse.forward(NUMPY_HOST, z, weight).astype(weight.dtype, copy=False)
+        return super().matmul(z, weight, key, impl)
+
+    def matmul_backward(
+        self, z: Array, weight: Array, grad: Array, key: str, impl: Impl, want_dw: bool = True
+    ) -> tuple[Array, Array]:
+        if sparse := _sparse(z, weight, key, impl):
+            return sparse.backward(NUMPY_HOST, z, weight, grad, want_dw)
+        return super().matmul_backward(z, weight, grad, key, impl, want_dw)
 
 
 NUMPY = NumPyBackend(np)

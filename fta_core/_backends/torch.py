@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from .._table import Table, build
-from . import generic
+from . import generic, torch_matmul
 from . import torch_kernels as kernels
 from .generic import Backend, Impl, refuse_kernel, same_device
 from .torch_kernels import WORKING_TYPE
@@ -96,6 +96,15 @@ class TorchBackend(Backend):
     def ready(self, z: Tensor) -> bool:
         return z.dtype in WORKING_TYPE and z.ndim > 0
 
+    def alike(self, z: Tensor, other: Any) -> bool:
+        return isinstance(other, Tensor) and other.dtype is z.dtype and other.device == z.device
+
+    def device(self, z: Tensor) -> torch.device:
+        return z.device
+
+    def product_type(self, z: Tensor, weight: Tensor) -> torch.dtype:
+        return torch.promote_types(z.dtype, weight.dtype)
+
     def default_float(self, z: Tensor) -> torch.dtype:
         return torch.get_default_dtype()
 
@@ -135,6 +144,20 @@ class TorchBackend(Backend):
         if impl == "kernel":
             kernels.require(z.device)
         return kernels.backward(z, grad, key)
+
+    def matmul(self, z: Tensor, weight: Tensor, key: str, impl: Impl) -> Tensor:
+        mode = Mode.PLAIN if impl == "reference" or forward_mode() else mode_of(z, weight)
+        if mode in (Mode.PLAIN, Mode.TRANSFORMED):
+            refuse_kernel(impl, "this tracer, transform or tensor type needs the dense product")
+            return self.forward(z, key, impl).to(weight.dtype) @ weight
+        if torch.compiler.is_dynamo_compiling():
+            kernels.upload_early(key, WORKING_TYPE[z.dtype], z.device)
+        return torch_matmul.product(z, weight, key, impl, recorded=mode == Mode.RECORDED)
+
+    def matmul_backward(
+        self, z: Tensor, weight: Tensor, grad: Tensor, key: str, impl: Impl, want_dw: bool = True
+    ) -> tuple[Tensor, Tensor]:
+        return torch_matmul.gradients(z, weight, grad, key, impl, want_dw)
 
 
 TORCH = TorchBackend(xp)

@@ -4,11 +4,10 @@ import ctypes
 import os
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from .._kernels.host import FIRST_PROCESS, Host
+from .._kernels.host import FIRST_PROCESS, Host, aligned
 
 _DTYPES = {"float32": torch.float32, "float64": torch.float64}
 
@@ -24,7 +23,7 @@ class TorchHost(Host):
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> Tensor:
         # NumPy asks for huge pages, which makes a large output several times faster to fill.
-        return torch.from_numpy(np.empty(shape, dtype))
+        return torch.from_numpy(aligned(shape, dtype))
 
     def contiguous(self, x: Tensor, dtype: str) -> Tensor:
         if x.dtype is _DTYPES[dtype] and x.is_contiguous() and x.data_ptr() and not x.is_neg():

@@ -39,3 +39,12 @@ def is_final(*tensors: Tensor) -> bool:
     if mode_of(*tensors) is not Mode.EAGER or forward_mode():
         return False
     return not (torch.is_grad_enabled() and any(x.requires_grad for x in tensors))
+
+
+def autocast_type(weight: Tensor) -> torch.dtype:
+    """The type of a product with this weight."""
+    if _C._is_any_autocast_enabled() and weight.dtype != torch.float64:
+        device = weight.device.type
+        if torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device):
+            return torch.get_autocast_dtype(device)
+    return weight.dtype

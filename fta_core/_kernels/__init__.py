@@ -9,7 +9,7 @@ from typing import Any
 
 from .._table import build
 
-_COMPILERS = {"cpu": "numba", "triton": "triton"}
+_COMPILERS = {"cpu": "numba", "cpu_matmul": "numba", "triton": "triton"}
 
 
 def _llvm_is_global() -> bool:
@@ -34,3 +34,11 @@ def on_cpu(key: str, dtype: str) -> Any:
     """The CPU kernels for a tiling and a working type, or None without Numba."""
     cpu = load("cpu")
     return cpu and cpu.Kernels(build(key, dtype))
+
+
+@functools.lru_cache(maxsize=256)
+def sparse_product(key: str, dtype: str, outputs: int, impl: str) -> Any:
+    """The CPU kernels of the fused product, if they can run, and either pay or were asked for."""
+    cpu = load("cpu_matmul") if outputs and impl != "reference" else None
+    product = cpu and cpu.Product(build(key, dtype), outputs)
+    return product if product and (product.possible if impl == "kernel" else product.pays) else None

@@ -27,13 +27,13 @@ def _forward(ramp: int, one_vector: int) -> Kernel:
             if width < k:
                 clear(out, base * k, count * k)
             for i in range(base, base + count):
-                j, at = np.int64(firsts[i - base]), i * k
+                j, at = firsts[i - base], i * k
                 if one_vector and not is_nan(z, i):
                     write_values(z, i, rows, r, k, j, out, at + j, ramp, LANES)
                 else:
                     end = j + width
                     if is_nan(z, i):  # it fills every tile
-                        j, end = np.int64(0), k
+                        j, end = 0, k
                     while j + LANES <= end:
                         write_values(z, i, rows, r, k, j, out, at + j, ramp, LANES)
                         j += LANES
@@ -56,7 +56,7 @@ def _backward(ramp: int, one_vector: int) -> Kernel:
             count = BLOCK if base + BLOCK < stop else stop - base
             locate(z, base, count, rows, r, k, size, k - width, firsts)
             for i in range(base, base + count):
-                j, at = np.int64(firsts[i - base]), i * step
+                j, at = firsts[i - base], i * step
                 if one_vector:
                     total = pull_back(z, i, rows, r, k, j, grad, at + j, ramp, LANES)
                 else:
@@ -87,7 +87,7 @@ class Kernels:
         *batch, d = z.shape
         out, count = host.empty((*batch, d * self.k), self.dtype), math.prod(batch) * d
         arrays = host.contiguous(z, self.dtype), out
-        host.run(compiled(_forward, *self.variant), count, count * self.cost, arrays, *self.tail)
+        host.run(compiled(_forward, *self.variant), count, count * self.cost, 8, arrays, *self.tail)
         return out
 
     def backward(self, host: Host, z: Array, grad: Array) -> Array:
@@ -98,5 +98,5 @@ class Kernels:
             grad, step = grad.reshape(-1)[:step], 0
         arrays = host.contiguous(z, dtype), host.contiguous(grad, dtype), out
         kernel = compiled(_backward, *self.variant)
-        host.run(kernel, count, count * self.cost, arrays, *self.tail, step)
+        host.run(kernel, count, count * self.cost, 8, arrays, *self.tail, step)
         return out

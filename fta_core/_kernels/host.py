@@ -5,6 +5,7 @@ Numba's own thread pools die in forked workers or abort under concurrent callers
 
 import contextlib
 import functools
+import math
 import os
 import struct
 from concurrent.futures import ThreadPoolExecutor
@@ -17,13 +18,23 @@ from .._reference import Array
 _JOBS = [struct.Struct(f"{n}q").pack for n in range(32)]  # `jit` has the layout
 
 
+def aligned(shape: tuple[int, ...], dtype: str) -> np.ndarray:
+    """An empty array. A large one starts on a cache line, so that wide vectors do not span two."""
+    size = math.prod(shape)
+    if size < 1 << 17:
+        return np.empty(shape, dtype)
+    memory = np.empty(size + 16, dtype)
+    start = -memory.ctypes.data % 64 // memory.itemsize
+    return memory[start : start + size].reshape(shape)
+
+
 class Host:
     """NumPy's memory, and Python's threads."""
 
     worth_sharing = 400_000  # nanoseconds of work that repay waking a sleeping thread
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> Array:
-        return np.empty(shape, dtype)
+        return aligned(shape, dtype)
 
     def contiguous(self, x: Array, dtype: str) -> Array:
         return np.ascontiguousarray(x, dtype)
@@ -46,12 +57,17 @@ class Host:
         omp = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
         return int(max(1, min(limit, int(omp))) if omp.isdecimal() else limit)
 
-    def run(self, kernel: Any, count: int, cost: float, arrays: Any, *numbers: int) -> None:
-        """Run a kernel over ``count`` items that take about ``cost`` nanoseconds in all."""
+    def run(
+        self, kernel: Any, count: int, cost: float, turns: int, arrays: Any, *numbers: int
+    ) -> None:
+        """Run a kernel over ``count`` items that take about ``cost`` nanoseconds in all.
+
+        Each thread claims its share in ``turns`` parts: more even out the load, fewer reuse caches.
+        """
         threads, items = 1, count
         if cost > self.worth_sharing and (threads := min(count, self.threads())) > 1:
             shares = int(2 * cost / self.worth_sharing)
-            threads, items = min(threads, shares), -(-count // min(shares, 8 * threads))
+            threads, items = min(threads, shares), -(-count // min(shares, turns * threads))
         layout = _JOBS[3 + len(arrays) + len(numbers)]
         job = layout(0, count, items, *map(self.address, arrays), *numbers)
         if threads > 1:

@@ -6,7 +6,7 @@ LLVM lowers the vectors for whatever processor it finds.
 """
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -49,6 +49,7 @@ class Lanes:
     __add__ = __radd__ = _operator("fadd", "add")
     __sub__ = _operator("fsub", "sub")
     __mul__ = _operator("fmul", "mul")
+    __floordiv__ = _operator("", "sdiv")
     __and__, __or__ = _operator("", "and_"), _operator("", "or_")
     __lt__, __le__, __gt__ = _comparison("<"), _comparison("<="), _comparison(">")
     __eq__, __ne__ = _comparison("=="), _comparison("!=")
@@ -68,12 +69,18 @@ class Lanes:
         if count <= 1:
             return self.new(self.builder.extract_element(self.value, _I32(0))) if count else self
         half = count // 2
-        total = (self._slice(0, half) + self._slice(half, 2 * half)).sum()
-        return total + self._slice(count - 1, count).sum() if count % 2 else total
+        total = (self.pick(range(half)) + self.pick(range(half, 2 * half))).sum()
+        return total + self.pick([count - 1]).sum() if count % 2 else total
 
-    def _slice(self, start: int, stop: int) -> "Lanes":
-        mask = ir.VectorType(_I32, stop - start)(list(range(start, stop)))
+    def pick(self, lanes: Sequence[int]) -> "Lanes":
+        mask = ir.VectorType(_I32, len(lanes))(list(lanes))
         return self.new(self.builder.shuffle_vector(self.value, self.value, mask))
+
+    def repeat(self, times: int) -> "Lanes":
+        return self.pick([i for i in range(self.value.type.count) for _ in range(times)])
+
+    def tile(self, times: int) -> "Lanes":
+        return self.pick(list(range(self.value.type.count)) * times)
 
 
 class Memory:
@@ -87,7 +94,8 @@ class Memory:
         return Memory(self.builder, self.builder.gep(self.pointer, [index]), self.element)
 
     def __getitem__(self, offset: "Lanes | int") -> Lanes:
-        return Lanes(self.builder, self.builder.load((self + offset).pointer, align=1))
+        value = self.builder.load((self + offset).pointer, align=1)
+        return Lanes(self.builder, self.builder.sext(value, _I64) if value.type == _I32 else value)
 
     def load(self, lanes: int) -> Lanes:
         kind = ir.VectorType(self.element, lanes).as_pointer()
@@ -99,6 +107,9 @@ class Memory:
         self.builder.store(
             x.value, self.builder.bitcast(self.pointer, x.value.type.as_pointer()), 1
         )
+
+    def zeros(self, lanes: int) -> Lanes:
+        return Lanes(self.builder, ir.VectorType(self.element, lanes)(None))
 
     def clear(self, count: Lanes) -> None:
         size = count * (4 if isinstance(self.element, ir.FloatType) else 8)
@@ -116,6 +127,27 @@ def isnan(x: Lanes) -> Lanes:
 
 def ones_like(x: Lanes) -> Lanes:
     return x.new(_align(x, 1.0)[1])
+
+
+def multiply_add(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+    """``a·b + c``, fused if the processor can."""
+    product = a.builder.fmul(a.value, b.value, flags=["contract"])
+    return a.new(a.builder.fadd(product, c.value, flags=["contract"]))
+
+
+def fold(count: Lanes, total: Lanes, step: Callable[[Lanes, Lanes], Lanes]) -> Lanes:
+    """A run-time loop: ``for n in range(count): total = step(n, total)``."""
+    builder = count.builder
+    slot = cgutils.alloca_once_value(builder, total.value)
+    with cgutils.for_range(builder, count.value) as loop:
+        builder.store(step(count.new(loop.index), count.new(builder.load(slot))).value, slot)
+    return count.new(builder.load(slot))
+
+
+def each(count: Lanes, step: Callable[[Lanes], None]) -> None:
+    """A run-time loop: ``for n in range(count): step(n)``."""
+    with cgutils.for_range(count.builder, count.value) as loop:
+        step(count.new(loop.index))
 
 
 def _element(value: ir.Value) -> ir.Type:
@@ -143,6 +175,17 @@ def stack_int32(context: Any, count: Any) -> Any:
         return cgutils.alloca_once(builder, _I32, count.literal_value)
 
     return types.CPointer(types.int32)(count), generate
+
+
+@intrinsic(prefer_literal=True)
+def stack_like(context: Any, pointer: Any, count: Any) -> Any:
+    """A pointer to ``count`` numbers on the kernel's stack, of the type that ``pointer`` has."""
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        element = context.get_value_type(pointer.dtype)
+        return cgutils.alloca_once(builder, element, count.literal_value)
+
+    return pointer(pointer, count), generate
 
 
 def inline(returns: Any = types.none, constants: int = 0) -> Callable[[Callable[..., Any]], Any]:

@@ -49,7 +49,8 @@ def forward_kernel(
     within = (first % K).to(tl.uint32) + lanes.to(tl.uint32)  # lanes count in 32 bits, from `first`
     i, j = (within // K).to(tl.int32), (within % K).to(tl.int32)
 
-    zs = ()  # all loads before any store, so that their latencies overlap
+    # All loads come before any store, so that their latencies overlap.
+    zs = ()  # type: Any
     for step in tl.static_range(STEPS):
         base = first // K + step * ((stride + K - 1) // K)
         zs += (tl.load(inputs + base + i, i < _at_most(count - base, BLOCK + 1)),)
