@@ -72,9 +72,11 @@ def against_tiles() -> Rows:
 
 def crossover() -> Rows:
     """batch 256, d 128: k, η/δ, out; µs"""
-    shapes = (4, 1), (8, 1), (12, 1), (20, 1), (20, 3), (20, 9), (64, 3), (64, 9)
+    shapes = (4, 1), (6, 1), (8, 1), (20, 3), (20, 5), (20, 9)
     return {
-        f"{k}, {eta}, {out}": race(steps(256, 128, k, out, eta, peer=False), seconds=0.05)
+        f"{k}, {eta}, {out}": race(
+            steps(256, 128, k, out, eta, peer=False), rounds=15, seconds=0.03
+        )
         for out in (4, 16, 32, 256)
         for k, eta in shapes
     }

@@ -11,18 +11,18 @@ from matplotlib.figure import Figure
 from torch import nn
 from tqdm import tqdm
 
-from fta_adapters.torch import FTA
+from fta_adapters.torch import FTALinear
 
 WARM_UP, BATCH, GAMMA, EPSILON = 5_000, 64, 0.99, 0.1
 
 
 def network(activation: str) -> nn.Module:
-    tiled = activation == "FTA"
-    head = nn.Linear(64 * 20 if tiled else 64, 3)
+    head: nn.Module = nn.Sequential(nn.ReLU(), nn.Linear(64, 3))
+    if activation == "FTA":
+        head = FTALinear(64, 3, low=-20, high=20, tiles=20)  # FTA and the linear layer, fused
     for parameter in head.parameters():
         nn.init.uniform_(parameter, -0.003, 0.003)
-    last = FTA(-20, 20, tiles=20) if tiled else nn.ReLU()
-    return nn.Sequential(nn.Linear(2, 64), nn.ReLU(), nn.Linear(64, 64), last, head)
+    return nn.Sequential(nn.Linear(2, 64), nn.ReLU(), nn.Linear(64, 64), head)
 
 
 def train(activation: str, steps: int, seed: int) -> list[tuple[int, float]]:

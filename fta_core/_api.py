@@ -3,9 +3,10 @@
 import operator
 from typing import Any, Literal
 
+from . import _reference
 from ._arrays import cast, merge, repeat, split
 from ._backends import find, floating
-from ._backends.generic import Backend, Impl
+from ._backends.generic import Backend, Impl, by_row, like_input
 from ._reference import Array
 from ._table import Spec, Tilings, specify
 
@@ -72,6 +73,25 @@ def fta_vjp(
         return _pull_back(z, grad_output, specify(tiling), axis, flatten, impl)
 
 
+def overflow(z: Any, tiling: Tilings, axis: int = -1, flatten: bool = True) -> Array:
+    """For each feature, its distance below ``low`` and above ``high``: ``(…, d)`` → ``(…, 2d)``.
+
+    Unlike the tiles it has a gradient at any distance, so it can serve as two linear tiles, or as
+    a penalty that pulls inputs back. With several tilings, each gives its own pair.
+
+    >>> from fta_core import Tiling
+    >>> overflow([-3, 0.5, 1.25], Tiling(0, 1))
+    array([3.  , 0.  , 0.  , 0.  , 0.  , 0.25])
+    """
+    spec = specify(tiling)
+    with find(z).scope(z):
+        backend, z, inputs, axis = prepare(z, spec, axis, "auto")
+        xp, table = backend.xp, backend.table(spec.key, z)
+        inputs, t = repeat(xp, inputs, spec.copies), table.tiles()
+        out = _reference.overflow(xp, by_row(xp, inputs, table, 1), t.left[:, :1], t.high)
+        return _restore(backend, like_input(xp, out, inputs, 2), z, 2 * spec.copies, axis, flatten)
+
+
 def _pull_back(z: Any, grad_output: Any, spec: Spec, axis: int, flatten: bool, impl: Impl) -> Array:
     backend, z, inputs, axis = prepare(z, spec, axis, impl)
     xp, copies = backend.xp, spec.copies
@@ -110,9 +130,16 @@ def _activate(z: Any, spec: Spec, axis: int, flatten: bool, impl: Impl) -> Array
 def _rearranged(z: Any, spec: Spec, axis: int, flatten: bool, impl: Impl) -> Array:
     backend, z, inputs, axis = prepare(z, spec, axis, impl)
     xp, copies = backend.xp, spec.copies
-    out = cast(xp, backend.forward(repeat(xp, inputs, copies), spec.key, impl), z.dtype)
+    out = backend.forward(repeat(xp, inputs, copies), spec.key, impl)
+    return _restore(backend, out, z, copies * spec.k, axis, flatten)
+
+
+def _restore(backend: Backend, out: Array, z: Array, size: int, axis: int, flatten: bool) -> Array:
+    """Give ``out``, which has ``size`` values per feature on its last axis, z's type and layout."""
+    xp = backend.xp
+    out = cast(xp, out, z.dtype)
     if z.ndim and not flatten:
-        out = split(xp, out, copies * spec.k)
+        out = split(xp, out, size)
         return backend.moveaxis(out, (-2, -1), (axis, axis + 1), z)
     return out if axis == out.ndim - 1 else backend.moveaxis(out, -1, axis, z)
 

@@ -28,24 +28,21 @@ def shape(xp: Namespace, x: Array) -> tuple[Any, ...]:
     return tuple(xp.runtime_shape(x) if hasattr(xp, "runtime_shape") else x.shape)
 
 
-def split(xp: Namespace, x: Array, *sizes: int) -> Array:
-    """Split the last axis: ``(…, n·a·b)`` → ``(…, n, a, b)`` for sizes a and b."""
+def split(xp: Namespace, x: Array, size: int) -> Array:
+    """``(…, n·size)`` → ``(…, n, size)``."""
     *batch, last = shape(xp, x)
-    for size in sizes:
-        last = last // size
-    return xp.reshape(x, (*batch, last, *sizes))
+    return xp.reshape(x, (*batch, last // size, size))
 
 
-def merge(xp: Namespace, x: Array, axes: int = 2) -> Array:
-    """Merge the last ``axes`` axes into one."""
-    sizes = shape(xp, x)
-    last = sizes[-1]
-    for size in sizes[-axes:-1]:
-        last = last * size
-    return xp.reshape(x, (*sizes[:-axes], last))
+def merge(xp: Namespace, x: Array) -> Array:
+    """``(…, a, b)`` → ``(…, a·b)``."""
+    *batch, a, b = shape(xp, x)
+    return xp.reshape(x, (*batch, a * b))
 
 
 def as_matrix(xp: Namespace, x: Array) -> Array:
+    if x.ndim == 2:
+        return x
     *batch, last = shape(xp, x)
     rows = 1
     for size in batch:

@@ -50,3 +50,10 @@ def times_slopes(xp: Namespace, z: Array, t: Tiles, factor: Array) -> Array:
     else:
         on_ramp = d <= t.eta
     return xp.where(on_ramp & (d > 0.0), xp.where(z < t.left, factor, -factor), 0.0)
+
+
+def overflow(xp: Namespace, z: Array, low: Array, high: Array) -> Array:
+    """How far ``z`` lies below ``low`` and above ``high``, on a new last axis."""
+    inside = xp.where(xp.isnan(z), math.nan, xp.zeros_like(z))
+    sides = xp.where(z < low, low - z, inside), xp.where(z > high, z - high, inside)
+    return xp.stack(sides, axis=-1)

@@ -70,6 +70,28 @@ class Tiling:
         vars(self).update(settings, _key=json.dumps(settings), _text=text)
         self._rounded(np.float64)
 
+    @classmethod
+    def from_data(
+        cls,
+        z: Any,
+        tiles: int = 20,
+        coverage: float = 0.99,
+        per_feature: bool = False,
+        ramp: Ramp = "paper",
+        axis: int = -1,
+    ) -> "Tiling":
+        """The tiling whose range holds the central ``coverage`` of a sample, with η = δ.
+
+        NaN and inf are left out. A constant gets a range about 2 wide, and sits inside a tile.
+
+        >>> Tiling.from_data(np.arange(101), tiles=8, coverage=0.5)
+        Tiling(low=25.0, high=75.0, tiles=8, eta=6.25, ramp='paper')
+        """
+        from ._samples import bounds, sample
+
+        cls(0, 1, tiles, ramp=ramp)  # check these first
+        return cls(*bounds(sample(z, axis), tiles, coverage, per_feature), tiles, ramp=ramp)
+
     def __repr__(self) -> str:
         return f"Tiling({self._text})"
 

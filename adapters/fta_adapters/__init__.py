@@ -1,1 +1,1 @@
-"""Layers for torch (`fta_adapters.torch`) and Keras 3 (`fta_adapters.keras`)."""
+"""Layers for other libraries: import `fta_adapters.torch`, `.keras` or `.sb3`."""

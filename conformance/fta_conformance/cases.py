@@ -34,6 +34,7 @@ class Case:
     axis: int = -1
     flatten: bool = True
     layout: str = "contiguous"
+    weight: tuple[int, ...] = ()  # if given, the call is the fused product with such a weight
 
     @property
     def z(self) -> np.ndarray:
@@ -105,6 +106,8 @@ TILINGS = (
     Settings(-3e38, 3e38, 12),  # distances overflow float32
     Settings(-3, 3, 256, 0.04),
 )
+OWN = Settings((-1, 0, -20), (1, 0.3, 7), 20, (0.1, 0.0, 3.0))  # per feature
+SEVERAL = USUAL, Settings(-0.95, 3, 20, 0.01)
 WORKED = (
     Case((Settings(0, 1, 4, 0.1),), (0.3,), (1, 1)),
     Case((Settings(0, 1, 4),), (0.3, -0.125), (1, 2)),
@@ -123,6 +126,8 @@ def essential() -> list[Case]:
         on_edges(Settings(-1, 1, 49, 0.07, "continuous"), "float64"),
         on_edges(USUAL, "bfloat16"),
         shaped((SMOOTH,), (2, 3, 5), "float16", axis=1, layout="transposed"),
+        shaped((OWN, USUAL), (9, 3), "float32"),
+        product((USUAL,), (40, 5), 4),
     ]
 
 
@@ -144,4 +149,47 @@ def fixed() -> list[Case]:
     for t, dtype in (USUAL, "bfloat16"), (TILINGS[4], "float32"):  # many GPU blocks, many steps
         cases.append(shaped((t,), (67, 61), dtype))
     grid = shaped((USUAL,), (5, 7), "float32")
-    return cases + [replace(grid, layout=layout) for layout in LAYOUTS]
+    cases += [replace(grid, layout=layout) for layout in LAYOUTS]
+    for dtype, tilings in itertools.product(FLOATS[::2], ((OWN,), SEVERAL, (OWN, SEVERAL[0]))):
+        cases.append(shaped(tilings, (150, 3), dtype))
+    cases.append(shaped(SEVERAL, (2, 3, 5), "float32", axis=1, flatten=False))
+    cases.append(shaped((OWN._replace(ramp="continuous"),), (2, 3, 50), "float64", axis=1))
+    cases.append(shaped((OWN, SEVERAL[0]), (40, 3), "float32", closed="left"))
+    return cases + products()
+
+
+def product(
+    tilings: tuple[Settings, ...], shape: tuple[int, ...], outputs: int, dtype: str = "float32",
+    ensemble: tuple[int, ...] = (), **options: Any,
+) -> Case:  # fmt: skip
+    """Critical values, with a single NaN, since each one hides a row and a feature."""
+    case = shaped(tilings, shape, dtype, **options)
+    values = [math.inf if math.isnan(z) else z for z in case.values]
+    values = [0.0 if abs(z) < 2.0**-126 else z for z in values]  # some backends flush these
+    values[:3] = [math.nan, math.inf, -math.inf] if len(values) > 20 else values[:3]
+    rows = shape[-1] * sum(t.tiles for t in tilings)
+    return replace(case, values=tuple(values), weight=(*ensemble, rows, outputs))
+
+
+def products() -> list[Case]:
+    """Narrow and wide heads, windows of every kind, and ensembles."""
+    return [
+        product((SMOOTH,), (40, 5), 3),
+        product((USUAL,), (3, 300), 6),
+        product((USUAL,), (40, 5), 70, layout="transposed"),
+        product((TILINGS[2]._replace(ramp="continuous"),), (40, 5), 64, "float64"),
+        product((TILINGS[5],), (40, 5), 4),
+        product((TILINGS[7],), (40, 5), 64),
+        product((TILINGS[11],), (9, 13), 64),
+        product((USUAL,), (40, 5), 4, "float16"),
+        product((USUAL,), (40, 5), 4, "bfloat16"),
+        product((USUAL,), (5,), 4),
+        product((USUAL,), (0, 5), 4),
+        product((USUAL,), (2, 3, 5), 4, layout="strided"),
+        product((OWN,), (40, 3), 4),
+        product((OWN, SEVERAL[0]), (40, 3), 70),
+        product((USUAL,), (3, 9, 5), 4, ensemble=(3,)),
+        product((USUAL,), (2, 1, 9, 5), 70, ensemble=(3,)),
+        product((USUAL,), (2, 9, 5), 4, ensemble=(1,)),
+        product((USUAL,), (5,), 4, ensemble=(2,)),
+    ]

@@ -13,7 +13,7 @@ from .checks import Result
 from .suite import run_framework
 from .targets import TARGETS, Target
 
-CHECKS = "outputs", "slopes", "gradients"
+CHECKS = "outputs", "slopes", "gradients", "products"
 
 
 def run(targets: Sequence[Target]) -> list[Result]:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 from unittest import mock
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from fta_core import _kernels
 from fta_core._arrays import working
+from fta_core._backends.generic import Backend
 from fta_core._backends.numpy import NUMPY
 from fta_core._kernels import cuda
 from fta_core._table import build
@@ -33,7 +35,11 @@ def _launch_on_host(name: str) -> Callable[..., Any]:
 def cuda_on_host(case: Case) -> Subject:
     """NumPy arrays take the launch code that CuPy arrays take."""
     patch = mock.patch.multiple(
-        NUMPY, forward=_launch_on_host("forward"), backward=_launch_on_host("backward")
+        NUMPY,
+        forward=_launch_on_host("forward"),
+        backward=_launch_on_host("backward"),
+        matmul=partial(Backend.matmul, NUMPY),
+        matmul_backward=partial(Backend.matmul_backward, NUMPY),
     )
     function, vjp = core(case)
     return Subject(patch(function), vjp and patch(vjp))
@@ -49,6 +55,7 @@ class Interpreted(Torch):
         glue, kernels = need("fta_core._backends.torch_kernels"), need("fta_core._kernels.triton")
         for owner, name, stand_in in (
             (_kernels, "on_cpu", lambda *_: None),
+            (_kernels, "sparse_product", lambda *_: None),
             (glue, "_triton", lambda _: kernels),
             (self.torch.cuda, "device", contextlib.nullcontext),
             (kernels, "_empty", self._guarded),

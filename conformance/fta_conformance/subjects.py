@@ -15,6 +15,9 @@ def tiling_of(case: Case) -> Any:
 
 
 def core(case: Case, impl: Any = "auto") -> Subject:
+    if case.weight:
+        pair = fta_core.fta_matmul, fta_core.fta_matmul_vjp
+        return Subject(*(partial(f, tiling=tiling_of(case), impl=impl) for f in pair))
     options = dict(tiling=tiling_of(case), axis=case.axis, flatten=case.flatten, impl=impl)
     if case.closed:
         return Subject(partial(fta_core.ta, closed=case.closed, **options))
@@ -22,15 +25,18 @@ def core(case: Case, impl: Any = "auto") -> Subject:
 
 
 def _layer(fuzzy: Any, hard: Any, case: Case) -> Any:
-    t = case.tilings[0]
     if case.closed:
-        return hard(t.low, t.high, t.tiles, case.closed, case.axis)
-    return fuzzy(*t, axis=case.axis)
+        return hard.from_tiling(tiling_of(case), closed=case.closed, axis=case.axis)
+    return fuzzy.from_tiling(tiling_of(case), axis=case.axis)
 
 
 def module(case: Case) -> Subject:
     adapter = need("fta_adapters.torch")
-    return Subject(_layer(adapter.FTA, adapter.TA, case))
+    if not case.weight:
+        return Subject(_layer(adapter.FTA, adapter.TA, case))
+    fused = adapter.FTALinear.from_tiling(case.shape[-1], case.weight[-1], tiling_of(case), False)
+    call = need("torch.func").functional_call
+    return Subject(lambda z, weight: call(fused, {"weight": weight}, z))
 
 
 def exported(case: Case) -> Subject:
@@ -40,6 +46,11 @@ def exported(case: Case) -> Subject:
 
 def layer(case: Case) -> Subject:
     adapter = need("fta_adapters.keras")
+    if case.weight:
+        options = {"units": case.weight[-1], "use_bias": False, "dtype": case.dtype}
+        fused = adapter.FTADense.from_tiling(tiling_of(case), **options)
+        fused.build(case.shape)
+        return Subject(lambda z, kernel: fused.stateless_call([kernel], [], z)[0])
     built = _layer(adapter.FTALayer, adapter.TALayer, case)
     built.build(case.shape)
     return Subject(built)

@@ -10,10 +10,11 @@ from typing import Any
 
 import hypothesis
 
-from . import cases, strategies, subjects
+from . import cases, strategies
 from .cases import FLOATS, Case
 from .checks import Mismatch, Result, verify
 from .libraries import CuPy, Jax, NumPy, Subject, TensorFlow, Torch, Unavailable, need
+from .product_checks import verify_product
 from .targets import BY_NAME, Target
 
 EXAMPLES = 30  # that Hypothesis draws per target
@@ -78,7 +79,8 @@ def check(
 def _select_backend(target: Target) -> None:
     if target.framework.startswith("keras"):
         os.environ["KERAS_BACKEND"] = target.framework.split("-")[1]
-        warnings.filterwarnings("ignore", ".*jax_enable_x64")  # the float64 cases need it
+        os.environ["KERAS_X64_MODE"] = "explicit_x64"  # for the float64 cases
+        warnings.filterwarnings("ignore", ".*jax_enable_x64")
     if not target.gpu:
         os.environ.update(CUDA_VISIBLE_DEVICES="", JAX_PLATFORMS="cpu")
     os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", XLA_PYTHON_CLIENT_PREALLOCATE="false")
@@ -91,13 +93,9 @@ def _run_target(target: Target) -> Result:
             need(module)
     except Unavailable as error:
         return Result(target.name, "skipped", str(error))
-    has_flatten = target.subject not in (subjects.module, subjects.exported, subjects.layer)
-    chosen = [
-        case
-        for case in (cases.essential() if target.slow else cases.fixed())
-        if (case.dtype in library.dtypes or case.dtype not in FLOATS)
-        and (case.flatten or has_flatten)
-    ]
+    pool = cases.essential() if target.slow else cases.fixed()
+    typed = [case for case in pool if case.dtype in library.dtypes or case.dtype not in FLOATS]
+    chosen = [case for case in typed if target.takes(case)]
     drawn = None if target.slow else strategies.cases(library.dtypes)
     test = partial(_verify, library, target.subject)
     return _run(target.name, test, chosen, drawn, f"reproduce({target.name!r}, case)")
@@ -110,7 +108,9 @@ def _verify(library: NumPy, subject: Callable[[Case], Subject], case: Case) -> l
         except Exception as error:
             raise Mismatch("outputs", case, f"raised {type(error).__name__}: {error}") from error
 
-    return verify(case, run, library.default_float, library.flushes)
+    return (verify_product if case.weight else verify)(
+        case, run, library.default_float, library.flushes
+    )
 
 
 def _run(

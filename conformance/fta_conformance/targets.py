@@ -27,6 +27,12 @@ class Target(NamedTuple):
     def gpu(self) -> bool:
         return _on_gpu(self.framework)
 
+    def takes(self, case: Case) -> bool:
+        """Whether the call exists here. Layers always flatten, and have no ensembles."""
+        if self.subject in (module, exported, layer):
+            return case.flatten and len(case.weight) <= (0 if self.subject is exported else 2)
+        return not (case.weight and self.subject is kernel and self.gpu)  # there it is dense
+
     def matches(self, name: str) -> bool:
         """A name, "cpu", "gpu", or the start of a name; "torch" leaves out "torch-cuda"."""
         if name in ("cpu", "gpu"):

@@ -28,6 +28,10 @@ def find(z: Any) -> Backend:
         from .jax import JAX
 
         return JAX
+    if _is(z, "dask.array", "Array"):
+        from .dask import DASK
+
+        return DASK
     if _is(z, "cupy", "ndarray"):
         from .cupy import CUPY
 

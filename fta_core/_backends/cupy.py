@@ -36,6 +36,9 @@ class CuPyBackend(Backend):
     def scope(self, z: Array) -> Any:
         return z.device
 
+    def to_numpy(self, z: Array) -> Any:
+        return z.get()
+
     def table(self, key: str, z: Array) -> Table:
         return _resident(key, working(z), z.device.id)
 

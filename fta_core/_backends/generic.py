@@ -4,9 +4,10 @@ import contextlib
 from typing import Any, Literal
 
 import array_api_compat
+import numpy as np
 
 from .. import _reference
-from .._arrays import as_matrix, cast, merge, split, working
+from .._arrays import as_matrix, cast, shape, working
 from .._reference import Array, Namespace
 from .._table import Table, build
 
@@ -20,26 +21,33 @@ NO_SPARSE_KERNEL = (
 
 def forward(xp: Namespace, z: Array, table: Table) -> Array:
     """``(…, d)`` → ``(…, d·k)``, computed in the table's type and rounded once to z's."""
-    out = _reference.values(xp, _by_row(xp, z, table, 1), table.tiles())
-    return cast(xp, merge(xp, out, 3), z.dtype)
+    out = _reference.values(xp, by_row(xp, z, table, 1), table.tiles())
+    return like_input(xp, out, z, table.k)
 
 
 def backward(xp: Namespace, z: Array, grad: Array, table: Table) -> Array:
     """The gradient of ``z``, from that of the output."""
-    factor = _by_row(xp, grad, table, table.k)
-    terms = _reference.times_slopes(xp, _by_row(xp, z, table, 1), table.tiles(), factor)
-    return cast(xp, merge(xp, xp.sum(terms, axis=-1)), z.dtype)
+    factor = by_row(xp, grad, table, table.k)
+    terms = _reference.times_slopes(xp, by_row(xp, z, table, 1), table.tiles(), factor)
+    return like_input(xp, xp.sum(terms, axis=-1), z, 1)
 
 
 def tangent(xp: Namespace, z: Array, direction: Array, table: Table) -> Array:
     """The change of the output as ``z`` moves along ``direction``."""
-    factor = _by_row(xp, direction, table, 1)
-    terms = _reference.times_slopes(xp, _by_row(xp, z, table, 1), table.tiles(), factor)
-    return cast(xp, merge(xp, terms, 3), z.dtype)
+    factor = by_row(xp, direction, table, 1)
+    terms = _reference.times_slopes(xp, by_row(xp, z, table, 1), table.tiles(), factor)
+    return like_input(xp, terms, z, table.k)
 
 
-def _by_row(xp: Namespace, x: Array, table: Table, last: int) -> Array:
-    return split(xp, cast(xp, x, table.rows.dtype), table.rows.shape[0], last)
+def by_row(xp: Namespace, x: Array, table: Table, last: int) -> Array:
+    """``(n, rows, last)`` in the table's type. Three axes at most, as TFLite broadcasts few."""
+    return xp.reshape(cast(xp, x, table.rows.dtype), (-1, table.rows.shape[0], last))
+
+
+def like_input(xp: Namespace, x: Array, z: Array, per_input: int) -> Array:
+    """Back to z's type and leading shape."""
+    *batch, d = shape(xp, z)
+    return xp.reshape(cast(xp, x, z.dtype), (*batch, d * per_input))
 
 
 def refuse_kernel(impl: Impl, reason: str) -> None:
@@ -79,10 +87,6 @@ class Backend:
         """A quick test that z is in floating point and has an axis. False is always safe."""
         return False
 
-    def alike(self, z: Array, other: Any) -> bool:
-        """A quick test that ``other`` has z's library, type and device. False is always safe."""
-        return False
-
     def arange(self, count: int, like: Array) -> Array:
         return self.xp.arange(count, device=self.device(like))
 
@@ -91,6 +95,9 @@ class Backend:
 
     def product_type(self, z: Array, weight: Array) -> Any:
         return z.dtype if z.dtype == weight.dtype else self.xp.result_type(z.dtype, weight.dtype)
+
+    def to_numpy(self, z: Array) -> np.ndarray:
+        return np.asarray(z)
 
     def default_float(self, z: Array) -> Any:
         return self.xp.__array_namespace_info__().default_dtypes()["real floating"]

@@ -21,8 +21,8 @@ def kernels(key: str, z: Array, impl: Impl) -> Any:
 
 
 def _sparse(z: Array, weight: Array, key: str, impl: Impl) -> Any:
-    dtype = working(z)
-    return dtype == working(weight) and _kernels.sparse_product(key, dtype, weight.shape[-1], impl)
+    dtype, sizes = working(z), (z.size, weight.shape[-1])
+    return dtype == working(weight) and _kernels.sparse_product(key, dtype, *sizes, impl)
 
 
 class NumPyBackend(Backend):
@@ -58,7 +58,7 @@ class NumPyBackend(Backend):
         self, z: Array, weight: Array, grad: Array, key: str, impl: Impl, want_dw: bool = True
     ) -> tuple[Array, Array]:
         if sparse := _sparse(z, weight, key, impl):
-            return sparse.backward(NUMPY_HOST, z, weight, grad, want_dw)
+            return sparse.backward(NUMPY_HOST, z, weight, grad, want_dw)[:2]
         return super().matmul_backward(z, weight, grad, key, impl, want_dw)
 
 

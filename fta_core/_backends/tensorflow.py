@@ -44,6 +44,7 @@ xp = SimpleNamespace(
     sum=tf.reduce_sum,
     take=tf.gather,
     where=_where,
+    zeros_like=tf.zeros_like,
 )
 
 

@@ -96,14 +96,14 @@ class TorchBackend(Backend):
     def ready(self, z: Tensor) -> bool:
         return z.dtype in WORKING_TYPE and z.ndim > 0
 
-    def alike(self, z: Tensor, other: Any) -> bool:
-        return isinstance(other, Tensor) and other.dtype is z.dtype and other.device == z.device
-
     def device(self, z: Tensor) -> torch.device:
         return z.device
 
     def product_type(self, z: Tensor, weight: Tensor) -> torch.dtype:
         return torch.promote_types(z.dtype, weight.dtype)
+
+    def to_numpy(self, z: Tensor) -> Any:
+        return (z.float() if z.dtype is torch.bfloat16 else z).numpy(force=True)
 
     def default_float(self, z: Tensor) -> torch.dtype:
         return torch.get_default_dtype()
@@ -157,7 +157,7 @@ class TorchBackend(Backend):
     def matmul_backward(
         self, z: Tensor, weight: Tensor, grad: Tensor, key: str, impl: Impl, want_dw: bool = True
     ) -> tuple[Tensor, Tensor]:
-        return torch_matmul.gradients(z, weight, grad, key, impl, want_dw)
+        return torch_matmul.gradients(z, weight, grad, key, impl, want_dw, False)[:2]
 
 
 TORCH = TorchBackend(xp)

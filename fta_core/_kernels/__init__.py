@@ -36,9 +36,13 @@ def on_cpu(key: str, dtype: str) -> Any:
     return cpu and cpu.Kernels(build(key, dtype))
 
 
-@functools.lru_cache(maxsize=256)
-def sparse_product(key: str, dtype: str, outputs: int, impl: str) -> Any:
+def sparse_product(key: str, dtype: str, inputs: int, outputs: int, impl: str) -> Any:
     """The CPU kernels of the fused product, if they can run, and either pay or were asked for."""
-    cpu = load("cpu_matmul") if outputs and impl != "reference" else None
-    product = cpu and cpu.Product(build(key, dtype), outputs)
-    return product if product and (product.possible if impl == "kernel" else product.pays) else None
+    product = _product(key, dtype, outputs) if outputs and impl != "reference" else None
+    return product if product and product.suits(inputs, impl == "kernel") else None
+
+
+@functools.lru_cache(maxsize=256)
+def _product(key: str, dtype: str, outputs: int) -> Any:
+    cpu = load("cpu_matmul")
+    return cpu and cpu.Product(build(key, dtype), outputs)

@@ -6,7 +6,6 @@ going forward and the features going back: no sum is shared, so no result depend
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -26,12 +25,15 @@ CACHE = 1 << 18  # bytes of weights per block of features
 
 def _product(ramp: int, lanes: int, vectors: int, chunk: int, tail: int) -> Kernel:
     def kernel(
-        start: int, stop: int, z: Reals, weight: Reals, out: Reals,
+        start: int, stop: int, z: Reals, weight: Reals, bias: Reals, out: Reals,
         rows: Reals, size: int, k: int, width: int, batch: int, d: int, n: int, block: int,
+        has_bias: int,
     ) -> None:  # fmt: skip
         firsts, values = stack_int32(BLOCK), stack_like(z, ENTRIES)
         tiles, picks = stack_int32(ENTRIES), stack_int32(ENTRIES)
-        clear(out, start * n, (stop - start) * n)
+        for b in range(start, stop):
+            for c in range(n):
+                out[b * n + c] = bias[c] if has_bias else 0
         while start < stop:
             member = start // batch
             end = min((member + 1) * batch, stop)
@@ -60,11 +62,17 @@ def _product(ramp: int, lanes: int, vectors: int, chunk: int, tail: int) -> Kern
 
 def _gradients(ramp: int, lanes: int, vectors: int, chunk: int, tail: int) -> Kernel:
     def kernel(
-        start: int, stop: int, z: Reals, weight: Reals, grad: Reals, dz: Reals, dw: Reals,
+        start: int, stop: int, z: Reals, weight: Reals, grad: Reals,
+        dz: Reals, dw: Reals, db: Reals,
         rows: Reals, size: int, k: int, width: int, batch: int, d: int, n: int, block: int,
-        want_dw: int,
+        want_dw: int, want_db: int,
     ) -> None:  # fmt: skip
         firsts, values, factors = stack_int32(BLOCK), stack_like(z, LANES), stack_like(z, LANES)
+        if want_db and start == 0:
+            clear(db, 0, n)
+            for b in range(batch):
+                for c in range(n):
+                    db[c] += grad[b * n + c]
         while start < stop:
             member, base = start // d, start % d
             count = min(block, d - base, stop - start)
@@ -112,8 +120,6 @@ class Product:
     def __init__(self, table: Table, n: int) -> None:
         k, width, itemsize = table.k, span(table), table.rows.itemsize
         self.table, self.dtype, self.n = table, table.rows.dtype.name, n
-        self.possible = width <= ENTRIES
-        self.pays = self.possible
         lanes = 1 if width % LANES else LANES
         columns = (0, n) if n <= NARROW else (CHUNK // itemsize, n % (CHUNK // itemsize))
         self.variant = self.dtype, table.ramp, lanes, width == lanes, *columns
@@ -121,22 +127,40 @@ class Product:
         self.block = max(1, min(BLOCK, ENTRIES // width, CACHE // (k * n * itemsize)))
         self.cost = width * (1 + n / 16)  # nanoseconds per input
 
-    def forward(self, host: Host, z: Array, weight: Array) -> Array:
+    def suits(self, inputs: int, forced: bool) -> bool:
+        """Whether to take these kernels over the dense product.
+
+        They win if at most half the tiles are visited, if a window of weights fits in registers,
+        or if the product is too small to repay several calls. The crossover benchmark shows it.
+        """
+        k, width, n = *self.head[2:], self.n
+        in_registers = n <= NARROW and width % LANES == 0 and n * width <= 256
+        pays = k >= 2 * width or in_registers or inputs * width * n <= 1 << 21
+        return width <= ENTRIES and (pays or forced)
+
+    def forward(self, host: Host, z: Array, weight: Array, bias: Array = None) -> Array:
         *leading, d = z.shape
-        out, count = host.empty((*leading, self.n), self.dtype), math.prod(leading)
-        arrays = host.contiguous(z, self.dtype), host.contiguous(weight, self.dtype), out
-        batch = count if weight.ndim == 2 else leading[-1]
-        kernel, numbers = compiled(_product, *self.variant), (batch, d, self.n, self.block)
+        dtype, count, has_bias = self.dtype, math.prod(leading), bias is not None
+        out = host.empty((*leading, self.n), dtype)
+        z, weight = host.contiguous(z, dtype), host.contiguous(weight, dtype)
+        arrays = z, weight, host.contiguous(bias, dtype) if has_bias else out, out
+        numbers = count if weight.ndim == 2 else leading[-1], d, self.n, self.block, has_bias
+        kernel = compiled(_product, *self.variant)
         host.run(kernel, count, count * d * self.cost, 1, arrays, *self.head, *numbers)
         return out
 
-    def backward(self, host: Host, z: Array, weight: Array, grad: Array, want_dw: bool) -> Any:
-        """The gradients of z and, if wanted, of the weight."""
-        shape, dtype, members = z.shape, self.dtype, math.prod(weight.shape[:-2])
-        dz, dw = host.empty(shape, dtype), host.empty(weight.shape if want_dw else (0,), dtype)
-        arrays = *[host.contiguous(x, dtype) for x in (z, weight, grad)], dz, dw
-        batch, d = math.prod(shape[:-1]) if weight.ndim == 2 else shape[-2], shape[-1]
-        numbers = batch, d, self.n, max(1, self.block // 2), want_dw  # two matrices share the cache
-        kernel, cost = compiled(_gradients, *self.variant), 2 * members * batch * d * self.cost
-        host.run(kernel, members * d, cost, 1, arrays, *self.head, *numbers)
-        return dz, dw if want_dw else None
+    def backward(
+        self, host: Host, z: Array, weight: Array, grad: Array, want_dw: bool, want_db: bool = False
+    ) -> tuple[Array, Array, Array]:
+        """The gradients of z, the weight and the bias; None for those not wanted."""
+        shape, sizes, dtype = z.shape, weight.shape, self.dtype
+        dz = host.empty(shape, dtype)  # it stands in for the others, where they go unused
+        dw = host.empty(sizes, dtype) if want_dw else dz
+        db = host.empty((self.n,), dtype) if want_db else dz
+        arrays = *[host.contiguous(x, dtype) for x in (z, weight, grad)], dz, dw, db
+        batch, d = math.prod(shape[:-1]) if len(sizes) == 2 else shape[-2], shape[-1]
+        block = self.block // 2 or 1  # two matrices share the cache
+        numbers = batch, d, self.n, block, want_dw, want_db
+        count, kernel = math.prod(sizes[:-2]) * d, compiled(_gradients, *self.variant)
+        host.run(kernel, count, 2 * count * batch * self.cost, 1, arrays, *self.head, *numbers)
+        return dz, dw if want_dw else None, db if want_db else None

@@ -90,8 +90,14 @@ def write_dots(
 ) -> None:
     """``out[t] = weight[at + t·n:] · grad[g:]`` for ``rows`` rows of a narrow matrix."""
     terms = (weight + at).load(rows * n) * (grad + g).load(n).tile(rows)
-    first, *others = [terms.pick(range(c, rows * n, n)) for c in range(n)]
-    out.store(sum(others, first))
+    odd = []
+    while n > 1:  # add each row's halves; an odd column out is set aside
+        half = n // 2
+        if n % 2:
+            odd.append(terms.pick(range(n - 1, rows * n, n)))
+        left = [t * n + c for t in range(rows) for c in range(half)]
+        terms, n = terms.pick(left) + terms.pick([c + half for c in left]), half
+    out.store(sum(odd, terms))
 
 
 @simd.inline(constants=2)

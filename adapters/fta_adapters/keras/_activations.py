@@ -1,6 +1,5 @@
-"""Keras 3 layers, for the TensorFlow, JAX and torch backends."""
+"""FTA and TA as layers."""
 
-from dataclasses import asdict
 from typing import Any
 
 import keras
@@ -12,17 +11,16 @@ from fta_core._api import Closed, check_axis, check_closed
 from fta_core._table import specify
 from fta_core._tiling import Ramp
 
-__all__ = ["FTALayer", "TALayer"]
-
-Shape = tuple[int | None, ...]
+from ._base import Shape, Tiled
 
 
-class _Activation(keras.layers.Layer):
+class _Activation(Tiled):
     def __init__(self, tiling: Tiling, axis: int, **kwargs: Any) -> None:
-        # Autocast would round the input, which can move it across an edge.
-        super().__init__(**{**kwargs, "autocast": False})
-        self.tiling, self.axis = tiling, axis
-        self.supports_masking = True
+        super().__init__(tiling, **kwargs)
+        self.axis = axis
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "axis": self.axis}
 
     def _activate(self, z: Any) -> Any:
         raise NotImplementedError
@@ -93,13 +91,12 @@ class FTALayer(_Activation):
     def _activate(self, z: Any) -> Any:
         return fta(z, self.tiling, self.axis)
 
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), **asdict(self.tiling), "axis": self.axis}
-
 
 @keras.saving.register_keras_serializable(package="fta_core")
 class TALayer(_Activation):
     """The tiling activation, whose gradient is 0. See `fta_core.ta`."""
+
+    _SAVED = "low", "high", "tiles"
 
     def __init__(
         self,
@@ -117,6 +114,4 @@ class TALayer(_Activation):
         return ta(z, self.tiling, self.closed, self.axis)
 
     def get_config(self) -> dict[str, Any]:
-        t = self.tiling
-        settings = dict(low=t.low, high=t.high, tiles=t.tiles, closed=self.closed, axis=self.axis)
-        return {**super().get_config(), **settings}
+        return {**super().get_config(), "closed": self.closed}
