@@ -9,6 +9,7 @@ from .measure import isolated, markdown
 SUITES = {
     "torch": activation.in_torch,
     "memory": activation.memory,
+    "per-feature": activation.per_feature,
     "numpy": activation.in_numpy,
     "tensorflow": activation.in_tensorflow,
     "xla": activation.in_xla,
@@ -16,6 +17,7 @@ SUITES = {
     "fused-memory": fused.memory,
     "tiles": fused.against_tiles,
     "crossover": fused.crossover,
+    "keras-fused": fused.in_keras,
 }
 
 

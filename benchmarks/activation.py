@@ -64,6 +64,20 @@ def in_torch() -> Rows:
     }
 
 
+def per_feature() -> Rows:
+    """torch with per-feature bounds, µs"""
+    from fta_adapters.torch import FTA
+
+    def steps(t: Tiling, z: Any, grad: Any) -> dict[str, Step]:
+        own = FTA(-np.linspace(0.9, 1.1, z.shape[1]), 1, t.tiles)
+        return {
+            "shared": torch_step(FTA(-1, 1, t.tiles), z, grad),
+            "per feature": torch_step(own, z, grad),
+        }
+
+    return {label: race(steps(*problem)) for label, *problem in problems(SIZES)}
+
+
 def memory() -> Rows:
     """torch, peak MB beyond the input and the incoming gradient"""
     label, tiling, z, grad = next(problems([(4096, 512, 20)]))

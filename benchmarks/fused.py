@@ -80,3 +80,36 @@ def crossover() -> Rows:
         for out in (4, 16, 32, 256)
         for k, eta in shapes
     }
+
+
+def in_keras() -> Rows:
+    """TensorFlow graph: batch, d, k, out; µs"""
+    import keras
+    import tensorflow as tf
+
+    from fta_adapters.keras import FTADense, FTALayer
+
+    def step(batch: int, d: int, out: int, *layers: keras.Layer) -> Step:
+        model = keras.Sequential([keras.Input((d,)), *layers])
+        z, grad = tf.random.normal((batch, d)) / 2, tf.random.normal((batch, out))
+
+        @tf.function
+        def both(z: Any, grad: Any) -> Any:
+            with tf.GradientTape() as tape:
+                tape.watch(z)
+                y = model(z)
+            return y, tape.gradient(y, [z, *model.trainable_weights], grad)
+
+        return lambda: both(z, grad)
+
+    return {
+        f"{batch}, {d}, {k}, {out}": race(
+            {
+                "FTADense": step(batch, d, out, FTADense(out, -1, 1, k)),
+                "FTALayer + Dense": step(
+                    batch, d, out, FTALayer(-1, 1, k), keras.layers.Dense(out)
+                ),
+            }
+        )
+        for batch, d, k, out in [*SIZES, (256, 256, 20, 4)]
+    }

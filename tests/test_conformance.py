@@ -7,9 +7,12 @@ import numpy as np
 import pytest
 import torch
 
-from fta_conformance import check, cli, oracle
+from fta_conformance import cases, check, cli, oracle
+from fta_conformance.checks import Mismatch
+from fta_conformance.product_checks import verify_product
+from fta_conformance.subjects import tiling_of
 from fta_conformance.targets import TARGETS
-from fta_core import Tiling, fta, fta_vjp
+from fta_core import Tiling, fta, fta_matmul, fta_matmul_vjp, fta_vjp
 
 
 @pytest.mark.parametrize("framework", list(dict.fromkeys(t.framework for t in TARGETS)))
@@ -84,6 +87,18 @@ def test_a_gradient_that_lets_nan_through_fails():
             return fta_vjp(z, grad, Tiling(*settings)) + 0 * grad.reshape(*z.shape, -1).sum(-1)
 
     assert check(right, vjp=leaky).failed_check == "gradients"
+
+
+@pytest.mark.parametrize("wrong", range(3))
+def test_a_product_that_is_slightly_off_fails(wrong):
+    def run(case, inputs, grads):
+        tiling = tiling_of(case)
+        results = [fta_matmul(*inputs, tiling), *fta_matmul_vjp(*inputs, *grads, tiling)]
+        results[wrong] *= 1.0001
+        return results[0], [results[1:]]
+
+    with pytest.raises(Mismatch, match=("output", "of z", "of the weight")[wrong]):
+        verify_product(cases.products()[0], run)
 
 
 def test_a_right_function_passes():

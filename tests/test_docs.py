@@ -1,0 +1,62 @@
+"""What the README, the docs, the docstrings and the examples show must run."""
+
+import doctest
+import importlib
+import re
+
+import pytest
+from conftest import ROOT
+
+PAGES = [
+    p
+    for p in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if "```python" in p.read_text("utf-8")
+]
+MODULES = "_api", "_matmul", "_sparse", "_tiling"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_snippets(python, page, tmp_path):
+    blocks = re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+    (tmp_path / "page.py").write_text("\n".join(blocks), "utf-8")
+    printed = python(["page.py"], KERAS_BACKEND="tensorflow", MPLBACKEND="agg")
+    for promised in re.findall(r"print\(.*\)  # → (.*)", "\n".join(blocks)):
+        assert promised in printed
+
+
+@pytest.mark.parametrize(
+    "name", [*(f"fta_core.{m}" for m in MODULES), "fta_adapters.torch._activations"]
+)
+def test_docstrings(name):
+    failed, attempted = doctest.testmod(importlib.import_module(name))
+    assert attempted and not failed
+
+
+def last_number(printed):
+    return float(printed.split()[-1])
+
+
+def test_keras_digits(python):
+    assert (
+        last_number(python([ROOT / "examples/keras_digits.py"], KERAS_BACKEND="tensorflow")) > 0.95
+    )
+
+
+def test_flax(python):
+    assert last_number(python([ROOT / "examples/flax_regression.py"])) < 0.01
+
+
+def test_choosing_a_tiling(python):
+    printed = python([ROOT / "examples/choosing_a_tiling.py"], OMP_NUM_THREADS=1)
+    narrow, _, *fixed = map(float, re.findall(r"accuracy ([\d.]+\d)", printed))
+    assert narrow < 0.8 < 0.95 < min(fixed)
+
+
+def test_a_short_mountain_car(python, tmp_path):
+    printed = python([ROOT / "examples/mountain_car.py", "--steps", 6000])
+    assert re.search(r"FTA: .* -\d+\nReLU: .* -\d+", printed)
+    assert (tmp_path / "mountain_car.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_short_cartpole(python):
+    assert 8 <= last_number(python([ROOT / "examples/sb3_cartpole.py", "--steps", 1200])) <= 500

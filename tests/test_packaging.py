@@ -1,0 +1,24 @@
+import pytest
+from conftest import ROOT
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_installs_and_runs_outside_the_checkout(python, tmp_path, source):
+    if source == "wheel":
+        python(["-m", "build", "--no-isolation", "--outdir", "dist", ROOT])  # by way of an sdist
+        (package,) = tmp_path.glob("dist/*.whl")
+    elif (ROOT / ".git").exists():
+        package = f"git+{ROOT.as_uri()}"
+    else:
+        pytest.skip("not a git checkout")
+    site = tmp_path / "site"
+    python(["-m", "pip", "install", "--no-deps", "--no-build-isolation", "--target", site, package])
+    code = """
+        import fta_adapters.torch, fta_conformance, fta_core
+        from fta_core._kernels import cuda
+        assert fta_core.fta([0.0], fta_core.Tiling(0, 1, 2), impl="kernel").tolist() == [1, 0.5]
+        assert "__global__" in cuda.source("float32", "float32", 0, 1, 2, 2)
+        print(fta_adapters.__file__, fta_conformance.__file__, fta_core.__file__)
+    """
+    assert python(code, PYTHONPATH=site).count(str(site)) == 3
+    assert len(list(site.glob("*/py.typed"))) == 3
