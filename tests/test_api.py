@@ -79,3 +79,27 @@ def test_jax_keeps_the_device_and_the_sharding(python):
         XLA_FLAGS="--xla_force_host_platform_device_count=2",
         JAX_PLATFORMS="cpu",
     )
+
+
+def test_tensorflow_graphs_differentiate_every_way(python):
+    python(
+        """
+        import numpy as np, tensorflow as tf
+        from fta_core import Tiling, fta, fta_matmul
+        t, z, w = Tiling(-1, 1, 5), tf.constant([[0.13, 0.5]]), tf.random.normal((10, 2), seed=0)
+
+        def derivatives(impl):
+            with tf.GradientTape() as outer:
+                outer.watch(z)
+                with tf.GradientTape() as inner:
+                    inner.watch(z)
+                    y = fta_matmul(z, w, t, impl) ** 2
+                first = inner.gradient(y, z)
+            with tf.autodiff.ForwardAccumulator(z, tf.ones_like(z)) as forward:
+                tiles = fta(z, t, impl=impl)
+            return first, outer.gradient(first, z), forward.jvp(tiles)
+
+        for got, want in zip(tf.function(derivatives)("auto"), derivatives("reference")):
+            np.testing.assert_allclose(got, want, atol=1e-5)
+        """
+    )

@@ -94,7 +94,8 @@ def test_mirrored_strategy_matches_one_device(python):
     code = """
         import tensorflow as tf
         (cpu,) = tf.config.list_physical_devices("CPU")
-        tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+        halves = [tf.config.LogicalDeviceConfiguration()] * 2
+        tf.config.set_logical_device_configuration(cpu, halves)
         import keras, numpy as np
         from fta_adapters.keras import FTADense, FTALayer
 
@@ -126,7 +127,8 @@ def test_tflite(python):
         from fta_core import Tiling
 
         several = FTALayer.from_tiling([Tiling([-1, 0], [1, 3], 5), Tiling(-2, 2, 5)])
-        exact = FTALayer(-1, 1), FTALayer(-1, 1, ramp="continuous"), TALayer(-1, 1, 20, "left"), several
+        smooth, one_hot = FTALayer(-1, 1, ramp="continuous"), TALayer(-1, 1, 20, "left")
+        exact = FTALayer(-1, 1), smooth, one_hot, several
         x = keras.Input((3, 2), name="x")
         outputs = {f"y{n}": f(x) for n, f in enumerate([*exact, FTADense(2, -1, 1)])}
         model = keras.Model(x, outputs)

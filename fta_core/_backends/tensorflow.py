@@ -11,8 +11,7 @@ import tensorflow as tf
 from .._arrays import working
 from .._reference import Array
 from .._table import Table, build
-from . import generic
-from .generic import Backend, Impl, refuse_kernel
+from .generic import NO_SPARSE_KERNEL, Backend, Impl, refuse_kernel
 
 
 def _where(condition: Array, a: Any, b: Any) -> Array:
@@ -48,15 +47,27 @@ xp = SimpleNamespace(
 )
 
 
-def _spec(x: Array) -> tf.TensorSpec:
-    return tf.TensorSpec(x.shape, x.dtype)
-
-
-def fused(function: Callable[..., Any], *inputs: Array) -> Any:
-    """Call ``function`` through XLA, even inside a graph that XLA does not compile."""
+def _fused(function: Callable[..., Any], key: str, *inputs: Array) -> Any:
+    """Call the reference through XLA, even inside a graph that XLA does not compile."""
     inputs = tuple(map(tf.convert_to_tensor, inputs))
-    compiled = tf.function(function, jit_compile=True, autograph=False)
-    return compiled.get_concrete_function(*map(_spec, inputs))(*inputs)
+    reference = functools.partial(function, key=key, impl="reference")
+    if tf.executing_eagerly():  # XLA compiles once per shape, which only a graph is likely to repay
+        return reference(*inputs)
+    compiled = tf.function(lambda *xs: reference(*xs), jit_compile=True, autograph=False)
+    return compiled.get_concrete_function(*(tf.TensorSpec(x.shape, x.dtype) for x in inputs))(
+        *inputs
+    )
+
+
+def _paired(forward: Any, backward: Any, key: str, *inputs: Array) -> Array:
+    """``forward`` with ``backward`` for its gradient, so that only the inputs are kept."""
+
+    @tf.custom_gradient
+    def call(*inputs: Array) -> tuple[Array, Callable[[Array], Any]]:
+        out = _fused(forward, key, *inputs)
+        return out, lambda grad: _fused(backward, key, *inputs, grad)
+
+    return call(*inputs)
 
 
 class TensorFlowBackend(Backend):
@@ -78,38 +89,15 @@ class TensorFlowBackend(Backend):
 
     def forward(self, z: Array, key: str, impl: Impl) -> Array:
         refuse_kernel(impl, "there is none for TensorFlow")
-        # XLA compiles once per shape, which only a graph is likely to repay.
-        if impl == "reference" or tf.executing_eagerly():
+        if impl == "reference":
             return super().forward(z, key, impl)
-
-        @tf.custom_gradient
-        def activation(z: Array) -> tuple[Array, Callable[[Array], Array]]:
-            out = fused(lambda z: generic.forward(xp, z, self.table(key, z)), tf.stop_gradient(z))
-            return out, lambda grad: self.backward(z, grad, key, impl)
-
-        return activation(z)
-
-    def backward(self, z: Array, grad: Array, key: str, impl: Impl) -> Array:
-        backward = functools.partial(super().backward, key=key, impl=impl)
-        if impl != "auto" or tf.executing_eagerly():
-            return backward(z, tf.convert_to_tensor(grad))
-        return fused(backward, z, grad)
+        return _paired(super().forward, super().backward, key, z)
 
     def matmul(self, z: Array, weight: Array, key: str, impl: Impl) -> Array:
-        dense, dense_backward = super().matmul, super().matmul_backward
-        if impl != "auto":
-            return dense(z, weight, key, impl)
-
-        @tf.custom_gradient
-        def product(z: Array, weight: Array) -> tuple[Array, Callable[[Array], Any]]:
-            def gradients(grad: Array) -> Any:
-                with tf.control_dependencies([grad]):  # or the graph would keep the activation
-                    again = tf.identity(z)
-                return dense_backward(again, weight, tf.convert_to_tensor(grad), key, impl)
-
-            return dense(z, weight, key, impl), gradients
-
-        return product(z, weight)
+        refuse_kernel(impl, NO_SPARSE_KERNEL)
+        if impl == "reference":
+            return super().matmul(z, weight, key, impl)
+        return _paired(super().matmul, super().matmul_backward, key, z, weight)
 
 
 TENSORFLOW = TensorFlowBackend(xp)
