@@ -25,7 +25,7 @@ def tiles(tiling: Tiling, etas: Sequence[float] | None = None, feature: int = 0)
         raise ValueError(f"at most {MAX_PANELS} tiles get a panel each, got {tiling.tiles}")
     t = _of_feature(tiling, feature)
     etas = np.unique(np.multiply(t.eta, [0.5, 1]) if etas is None else etas).tolist()
-    margin = 1.2 * max([t.delta, *etas])
+    margin = 1.2 * np.max([t.delta, *etas])
     z = np.linspace(t.edges[0] - margin, t.edges[-1] + margin, 4001)
     curves = {f"FTA, η = {eta:.3g}": fta(z, replace(t, eta=eta), flatten=False) for eta in etas}
 

@@ -30,7 +30,10 @@ class _Activation(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        return TORCH.backward(ctx.saved_tensors[0], grad, ctx.key, "auto"), None
+        (z,) = ctx.saved_tensors
+        if is_final(z, grad):
+            return kernels.backward(z, grad, ctx.key), None
+        return TORCH.backward(z, grad, ctx.key, "reference"), None
 
     @staticmethod
     def jvp(ctx: Any, direction: Tensor, _: None) -> Tensor:

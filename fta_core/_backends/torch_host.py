@@ -5,7 +5,7 @@ import os
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, from_numpy
 
 from .._kernels.host import FIRST_PROCESS, Host, aligned
 
@@ -23,7 +23,7 @@ class TorchHost(Host):
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> Tensor:
         # NumPy asks for huge pages, which makes a large output several times faster to fill.
-        return torch.from_numpy(aligned(shape, dtype))
+        return from_numpy(aligned(shape, dtype))
 
     def contiguous(self, x: Tensor, dtype: str) -> Tensor:
         if x.dtype is _DTYPES[dtype] and x.is_contiguous() and x.data_ptr() and not x.is_neg():

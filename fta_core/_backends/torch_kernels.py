@@ -62,19 +62,23 @@ def resident(key: str, dtype: str, device: torch.device) -> Table:
 
 
 def forward(z: Tensor, key: str) -> Tensor:
-    return _run("forward", key, z)
+    dtype = z.dtype
+    if z.is_cpu and (cpu := _kernels.on_cpu(key, WORKING_TYPE[dtype])):
+        out = cpu.forward(TORCH_HOST, z)
+        return out if dtype.itemsize > 2 else out.to(dtype)
+    return _elsewhere("forward", key, z)
 
 
 def backward(z: Tensor, grad: Tensor, key: str) -> Tensor:
-    return _run("backward", key, z, grad)
-
-
-def _run(name: str, key: str, z: Tensor, *others: Tensor) -> Tensor:
     dtype = z.dtype
     if z.is_cpu and (cpu := _kernels.on_cpu(key, WORKING_TYPE[dtype])):
-        out = getattr(cpu, name)(TORCH_HOST, z, *others)
-        return out if out.dtype is dtype else out.to(dtype)
-    table = resident(key, WORKING_TYPE[dtype], z.device)
+        out = cpu.backward(TORCH_HOST, z, grad)
+        return out if dtype.itemsize > 2 else out.to(dtype)
+    return _elsewhere("backward", key, z, grad)
+
+
+def _elsewhere(name: str, key: str, z: Tensor, *others: Tensor) -> Tensor:
+    table = resident(key, WORKING_TYPE[z.dtype], z.device)
     if triton := _triton(z.device):
         with torch.cuda.device(z.device):
             return getattr(triton, name)(z, *others, table)

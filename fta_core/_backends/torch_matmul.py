@@ -67,21 +67,26 @@ def gradients(
     from .torch import TORCH
 
     weight, db = weight.to(grad.dtype), as_matrix(xp, grad).sum(0) if want_db else None
-    backend = _DIRECT if final else TORCH
+    backend = _Direct(xp) if final else TORCH
     return *Backend.matmul_backward(backend, z, weight, grad, key, impl, want_dw), db
 
 
 class _Direct(Backend):
-    """The activation's kernels, for the dense product's gradients, with no autograd around them."""
-
-    def forward(self, z: Tensor, key: str, impl: str) -> Tensor:
-        return kernels.forward(z, key)
+    """The activation's kernels, with no autograd around them, for one dense backward pass."""
 
     def backward(self, z: Tensor, grad: Tensor, key: str, impl: str) -> Tensor:
+        self.spent = grad if z.is_cpu and grad.element_size() > 2 and grad.is_contiguous() else None
         return kernels.backward(z, grad, key)
 
-
-_DIRECT = _Direct(xp)
+    def forward(self, z: Tensor, key: str, impl: str) -> Tensor:
+        """Over the activation's gradient if it can, as new pages cost more than the kernel."""
+        spent, self.spent = self.spent, None
+        cpu = (
+            spent is not None
+            and spent.dtype is z.dtype
+            and _kernels.on_cpu(key, WORKING_TYPE[z.dtype])
+        )
+        return cpu.forward(TORCH_HOST, z, spent) if cpu else kernels.forward(z, key)
 
 
 def _remember(ctx: Any, inputs: tuple[Any, ...], output: Any = None) -> None:

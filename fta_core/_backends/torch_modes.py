@@ -36,9 +36,9 @@ def mode_of(*tensors: Tensor) -> str:
 
 def is_final(*tensors: Tensor) -> bool:
     """Whether a kernel may compute this gradient: nothing will differentiate or batch it."""
-    if mode_of(*tensors) is not Mode.EAGER or forward_mode():
+    if torch.is_grad_enabled() and any(x.requires_grad for x in tensors):
         return False
-    return not (torch.is_grad_enabled() and any(x.requires_grad for x in tensors))
+    return mode_of(*tensors) == Mode.EAGER and forward_ad._current_level < 0
 
 
 def autocast_type(weight: Tensor) -> torch.dtype:

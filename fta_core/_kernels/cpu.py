@@ -1,6 +1,8 @@
 """The activation and its gradient on the CPU. Each input touches only its window of tiles."""
 
+import functools
 import math
+from typing import Any
 
 import numpy as np
 
@@ -82,12 +84,22 @@ class Kernels:
         self.tail = table.rows.ctypes.data, table.rows.size, self.k, width  # common arguments
         self.cost = width + self.k / 10  # nanoseconds per input
 
-    def forward(self, host: Host, z: Array) -> Array:
-        """``(…, d)`` → ``(…, d·k)``."""
+    @functools.cached_property
+    def _forward(self) -> Any:
+        return compiled(_forward, *self.variant)
+
+    @functools.cached_property
+    def _backward(self) -> Any:
+        return compiled(_backward, *self.variant)
+
+    def forward(self, host: Host, z: Array, out: Array = None) -> Array:
+        """``(…, d)`` → ``(…, d·k)``, in ``out`` if it is given."""
         *batch, d = z.shape
-        out, count = host.empty((*batch, d * self.k), self.dtype), math.prod(batch) * d
+        count = math.prod(batch) * d
+        if out is None:
+            out = host.empty((*batch, d * self.k), self.dtype)
         arrays = host.contiguous(z, self.dtype), out
-        host.run(compiled(_forward, *self.variant), count, count * self.cost, 8, arrays, *self.tail)
+        host.run(self._forward, count, count * self.cost, 8, arrays, *self.tail)
         return out
 
     def backward(self, host: Host, z: Array, grad: Array) -> Array:
@@ -97,6 +109,5 @@ class Kernels:
         if not any(host.strides(grad)):  # the gradient of a sum: one number, broadcast
             grad, step = grad.reshape(-1)[:step], 0
         arrays = host.contiguous(z, dtype), host.contiguous(grad, dtype), out
-        kernel = compiled(_backward, *self.variant)
-        host.run(kernel, count, count * self.cost, 8, arrays, *self.tail, step)
+        host.run(self._backward, count, count * self.cost, 8, arrays, *self.tail, step)
         return out

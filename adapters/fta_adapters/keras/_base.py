@@ -23,7 +23,7 @@ class Tiled(keras.layers.Layer):
 
     def _use(self, tiling: Tilings) -> None:
         self.tiling: Tilings
-        vars(self)["tiling"] = freeze(tiling)  # past Keras' tracking, which would wrap a tuple
+        self.__dict__["tiling"] = freeze(tiling)  # past Keras' tracking, which would wrap a tuple
 
     @classmethod
     def from_tiling(cls, tiling: Tilings, **kwargs: Any) -> Self:

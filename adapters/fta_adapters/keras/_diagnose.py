@@ -27,7 +27,7 @@ def diagnose(model: keras.Layer, inputs: Any) -> Reports:
 
     with contextlib.ExitStack() as undo:
         for name, layer in layers.items():
-            vars(layer)["call"] = functools.partial(record, name, layer.call)
-            undo.callback(vars(layer).pop, "call")
+            layer.__dict__["call"] = functools.partial(record, name, layer.call)
+            undo.callback(layer.__dict__.pop, "call")
         model(inputs, training=False)
     return recorder.reports()

@@ -47,7 +47,9 @@ class FTALinear(nn.Module):
 
     def reset_parameters(self) -> None:
         weight = self.weight
-        linear = nn.Linear(*weight.shape, self.bias is not None, weight.device, weight.dtype)
+        linear = nn.Linear(
+            len(weight), self.out_features, self.bias is not None, weight.device, weight.dtype
+        )
         with torch.no_grad():
             weight.copy_(linear.weight.T)
             if self.bias is not None:
