@@ -4,7 +4,7 @@ import operator
 from typing import Any, Literal
 
 from . import _reference
-from ._arrays import cast, merge, repeat, split
+from ._arrays import cast, differ, merge, repeat, split
 from ._backends import find, floating
 from ._backends.generic import Backend, Impl, by_row, like_input
 from ._reference import Array
@@ -98,9 +98,10 @@ def _pull_back(z: Any, grad_output: Any, spec: Spec, axis: int, flatten: bool, i
     grad = companion(backend, z, grad_output, "grad_output")
     size = copies * spec.k
     if z.ndim == 0:
-        expected: tuple[int, ...] = (size,)
+        expected: tuple[int | None, ...] = (size,)
     else:
-        middle = (z.shape[axis] * size,) if flatten else (z.shape[axis], size)
+        d = z.shape[axis]
+        middle = (d and d * size,) if flatten else (d, size)
         expected = (*z.shape[:axis], *middle, *z.shape[axis + 1 :])
     check_shape("grad_output", grad, expected)
     if z.ndim and not flatten:
@@ -162,12 +163,13 @@ def companion(backend: Backend, z: Array, x: Any, name: str) -> Array:
     """A second array argument, which must come from z's library and device."""
     if find(x).xp is not backend.xp:
         raise TypeError(f"{name} must be the same kind of array as z, got {type(x).__name__}")
+    x = floating(backend, x, name)
     backend.check_devices(z, x, name)
-    return floating(backend, x, name)
+    return x
 
 
-def check_shape(name: str, x: Array, expected: tuple[int, ...]) -> None:
-    if tuple(x.shape) != expected:
+def check_shape(name: str, x: Array, expected: tuple[Any, ...]) -> None:
+    if x.ndim != len(expected) or any(map(differ, x.shape, expected)):
         raise ValueError(f"{name} must have the output's shape {expected}, got {tuple(x.shape)}")
 
 

@@ -28,6 +28,11 @@ def shape(xp: Namespace, x: Array) -> tuple[Any, ...]:
     return tuple(xp.runtime_shape(x) if hasattr(xp, "runtime_shape") else x.shape)
 
 
+def differ(a: Any, b: Any) -> bool:
+    """Whether two sizes are known to differ: a TensorFlow graph may not know them yet."""
+    return a is not None and b is not None and bool(a != b)
+
+
 def split(xp: Namespace, x: Array, size: int) -> Array:
     """``(…, n·size)`` → ``(…, n, size)``."""
     *batch, last = shape(xp, x)

@@ -11,11 +11,11 @@ from ._backends.generic import by_row
 from ._backends.numpy import NUMPY
 from ._samples import bounds, sample
 from ._sparse import fta_sparse, windows
-from ._table import Tilings, specify
+from ._table import Tilings, listed, specify
 
 ACTIVE = 1e-5  # the least |output| that counts as active
-TOO_NARROW = 0.05  # the share of inputs out of range that draws advice
-TOO_WIDE = 0.25  # so does 90% of the inputs lying in this share of the tiles, or less
+OUTSIDE = 0.05  # the share of inputs out of range that draws advice
+CROWDED = 0.25  # so does 90% of the inputs lying in this share of the tiles, or in two
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ def diagnose(z: Any, tiling: Tilings, axis: int = -1) -> Report:
     def per_input(mask: np.ndarray) -> np.ndarray:
         return mask.reshape(z.size, -1)
 
-    with np.errstate(over="ignore", invalid="ignore"):
+    with NUMPY.scope(z):
         j, tiles = windows(NUMPY, x, table)
         sloped = _reference.times_slopes(np, x, tiles, np.ones_like(x)) != 0
         inside = _reference.values(np, x, tiles._replace(ramp=_reference.ONE_HOT, eta=0)) == 1
@@ -89,21 +89,35 @@ def diagnose(z: Any, tiling: Tilings, axis: int = -1) -> Report:
         overlap_sparsity=float(counts @ (counts - 1) / (n * (n - 1))) if n > 1 else float("nan"),
         outputs=outputs,
         suggested=suggested,
-        advice=_advise(below + above, occupancy.reshape(-1, spec.k), suggested, spec.features),
+        advice=_advise(z, tiling, below + above, occupancy.reshape(-1, spec.k), suggested),
     )
 
 
-def _advise(outside: float, occupancy: np.ndarray, suggested: Any, features: int | None) -> str:
-    if suggested is None:
-        return "No input is finite: the fault lies before this layer."
+def _advise(
+    z: np.ndarray, tiling: Tilings, outside: float, occupancy: np.ndarray, suggested: Any
+) -> str:
+    if suggested is None or np.isnan(z).any():
+        return f"{1 - np.isfinite(z).mean():.1%} of inputs are not finite: look before this layer."
     low, high = suggested
-    digits = 3 + max(0, int(np.log10(max(abs(low), abs(high)) / (high - low))))
+    digits = 3 + max(0, int(np.log10(max(abs(low), abs(high)) / (high / 2 - low / 2) / 2 + 1)))
     better = f"low={low:.{digits}g}, high={high:.{digits}g}"
-    better = "Tiling.from_data(z, per_feature=True)" if features else better
-    if outside > TOO_NARROW:
+    if specify(tiling).features:
+        better = "Tiling.from_data(z, per_feature=True)"
+    if outside > OUTSIDE:
         return f"Too narrow: {outside:.0%} of inputs are out of range. Try {better}."
     filled = np.sort(occupancy)[:, ::-1].cumsum(1)
     busy, k = int((filled < 0.9 * filled[:, -1:]).sum(1).max()) + 1, occupancy.shape[1]
-    if busy <= TOO_WIDE * k:
-        return f"Too wide: 90% of inputs crowd into {busy} of {k} tiles. Try {better}."
+    crowd = f"90% of inputs crowd into {busy} of {k} tiles"
+    if busy <= max(2, CROWDED * k) and _has_room(z, tiling):
+        return f"Too wide: {crowd}. Try {better}."
+    if busy <= CROWDED * k:
+        return f"Concentrated: {crowd}, and a narrower range would lose the rest. Try a LayerNorm."
     return f"The range fits. From this batch alone: {better}."
+
+
+def _has_room(z: np.ndarray, tiling: Tilings) -> bool:
+    """Whether the typical feature's range is over twice what its inputs need."""
+    spec = specify(tiling)
+    low, high = bounds(np.nan_to_num(z, posinf=0, neginf=0), spec.k, 0.99, bool(spec.features))
+    needed = np.subtract(high, low)
+    return all(np.median(np.subtract(t.high, t.low) / needed) > 2 for t in listed(tiling))

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ._api import check_shape, companion, prepare
-from ._arrays import cast, repeat, split
+from ._arrays import cast, differ, repeat, shape, split
 from ._backends import find
 from ._backends.generic import Backend, Impl
 from ._reference import Array, Namespace
@@ -40,7 +40,7 @@ def fta_matmul_vjp(
         z, weight, inputs, weights, expected = _arrange(backend, z, weight, spec, impl)
         grad = companion(backend, z, grad_output, "grad_output")
         check_shape("grad_output", grad, expected)
-        grad = xp.reshape(cast(xp, grad, weights.dtype), (*inputs.shape[:-1], expected[-1]))
+        grad = xp.reshape(cast(xp, grad, weights.dtype), (*shape(xp, inputs)[:-1], expected[-1]))
         dz, dw = backend.matmul_backward(inputs, weights, grad, spec.key, impl)
         if spec.copies > 1:
             dz = xp.sum(split(xp, dz, spec.copies), axis=-1)
@@ -48,8 +48,9 @@ def fta_matmul_vjp(
 
 
 def _check(z: Array, weight: Array, spec: Spec) -> None:
-    rows = spec.outputs(z.shape[-1] if z.ndim else 1)
-    if weight.ndim < 2 or weight.shape[-2] != rows:
+    d = z.shape[-1] if z.ndim else 1
+    rows = None if d is None else spec.outputs(d)
+    if weight.ndim < 2 or differ(weight.shape[-2], rows):
         raise ValueError(
             f"z of shape {tuple(z.shape)} needs a weight of shape (…, {rows}, out), "
             f"got {tuple(weight.shape)}"
@@ -72,8 +73,8 @@ def _arrange(backend: Backend, z: Any, weight: Any, spec: Spec, impl: Impl) -> t
     if weight.ndim > 2:
         leading = _broadcast(z, weight)
         expected = (*leading, *expected[-2:])
-        inputs = xp.broadcast_to(inputs, (*leading, *inputs.shape[-2:]))
-        weights = xp.broadcast_to(weights, (*leading, *weights.shape[-2:]))
+        inputs = xp.broadcast_to(inputs, (*leading, *shape(xp, inputs)[-2:]))
+        weights = xp.broadcast_to(weights, (*leading, *shape(xp, weights)[-2:]))
     return z, weight, inputs, weights, expected
 
 
@@ -90,6 +91,6 @@ def _broadcast(z: Array, weight: Array) -> tuple[int, ...]:
 
 def _unbroadcast(xp: Namespace, grad: Array, like: Array) -> Array:
     sizes = (1,) * (grad.ndim - like.ndim) + tuple(like.shape)
-    if axes := tuple(i for i, size in enumerate(sizes) if size != grad.shape[i]):
+    if axes := tuple(i for i, size in enumerate(sizes) if size == 1 != grad.shape[i]):
         grad = xp.sum(grad, axis=axes)
-    return cast(xp, xp.reshape(grad, like.shape), like.dtype)
+    return cast(xp, xp.reshape(grad, shape(xp, like)), like.dtype)

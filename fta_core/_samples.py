@@ -40,5 +40,5 @@ def _range(x: np.ndarray, tiles: int, coverage: float, name: str) -> tuple[float
     if high - low > tiles * narrowest:
         return low, high
     delta = max(2 / tiles if low == high else 0, 4 * narrowest)
-    low = (low + high) / 2 - (tiles // 2 + 0.5) * delta  # an edge would give it no gradient
+    low = low / 2 + high / 2 - (tiles // 2 + 0.5) * delta  # an edge would give it no gradient
     return low, low + tiles * delta

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from . import _reference
 from ._api import prepare
 from ._arrays import cast, repeat, shape
@@ -24,7 +22,7 @@ def fta_sparse(z: Any, tiling: Tilings) -> tuple[Array, Array]:
     (array([2, 3, 4, 5]), array([0.95, 1.  , 0.95, 0.  ]))
     """
     spec = specify(tiling)
-    with find(z).scope(z), np.errstate(over="ignore", invalid="ignore"):
+    with find(z).scope(z):
         backend, z, inputs, _ = prepare(z, spec, -1, "auto")
         xp, table = backend.xp, backend.table(spec.key, z)
         inputs = repeat(xp, inputs, spec.copies)

@@ -85,7 +85,7 @@ def test_tensorflow_graphs_differentiate_every_way(python):
     python(
         """
         import numpy as np, tensorflow as tf
-        from fta_core import Tiling, fta, fta_matmul
+        from fta_core import Tiling, fta, fta_matmul, fta_matmul_vjp, fta_vjp
         t, z, w = Tiling(-1, 1, 5), tf.constant([[0.13, 0.5]]), tf.random.normal((10, 2), seed=0)
 
         def derivatives(impl):
@@ -100,6 +100,14 @@ def test_tensorflow_graphs_differentiate_every_way(python):
             return first, outer.gradient(first, z), forward.jvp(tiles)
 
         for got, want in zip(tf.function(derivatives)("auto"), derivatives("reference")):
+            np.testing.assert_allclose(got, want, atol=1e-5)
+
+        def by_hand(z):
+            out = fta_matmul(z, tf.stack([w, w]), t)
+            return fta_vjp(z, fta(z, t), t), *fta_matmul_vjp(z, tf.stack([w, w]), out, t)
+
+        unknown = tf.function(by_hand, input_signature=[tf.TensorSpec((None, None))])
+        for got, want in zip(unknown(z), by_hand(z)):
             np.testing.assert_allclose(got, want, atol=1e-5)
         """
     )

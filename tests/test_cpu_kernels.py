@@ -90,6 +90,12 @@ def test_nowhere_to_write_a_cache(python, tmp_path):
     assert str(copy) in python(code, HOME=home, XDG_CACHE_HOME=home, NUMBA_CACHE_DIR="")
 
 
+def test_with_numba_switched_off(python):
+    assert (
+        python(SETUP + "        print(fta(z, t).shape)", NUMBA_DISABLE_JIT=1) == "(100, 100000)\n"
+    )
+
+
 def test_without_numba(python):
     python(
         SETUP

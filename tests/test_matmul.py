@@ -35,6 +35,8 @@ def test_sparse_scatters_to_the_activation(asarray):
 def test_sparse_width_nan_and_jit():
     z = np.array([[np.nan, 0.33]], np.float32)
     indices, values = jax.jit(lambda z: fta_sparse(z, T))(z)
+    compiled = torch.compile(fta_sparse, fullgraph=True, backend="eager")
+    assert_array_equal(compiled(torch.tensor(z), T)[1], values)
     assert indices.shape == values.shape == (1, 2 * T.max_active)
     assert np.isnan(values).tolist() == [[True] * 4 + [False] * 4]
 
@@ -85,6 +87,12 @@ def test_the_rule_takes_the_dense_product_for_few_tiles():
 def test_bad_calls(call, error, word):
     with pytest.raises(error, match=word):
         call(np.ones((2, 3)))
+
+
+def test_no_outputs():
+    z, weight = torch.ones(2, 1, 3, requires_grad=True), torch.ones(60, 0, requires_grad=True)
+    fta_matmul(z, weight, T).sum().backward()
+    assert (z.grad.shape, weight.grad.shape, z.grad.any()) == (z.shape, weight.shape, False)
 
 
 def test_mixed_types_promote():
@@ -169,6 +177,12 @@ def test_function_transforms(fused):
     weights = torch.randn(4, 24, 2)
     mapped = func.vmap(lambda weight: fta_matmul(z, weight, fused.tiling))(weights)
     assert_close(mapped, fta_matmul(z, weights, fused.tiling))
+
+
+def test_ensemble_gradients(fused):
+    z, weight, grad = torch.randn(2, 1, 5, 3), torch.randn(4, 24, 2), torch.randn(2, 4, 5, 2)
+    _, pull = func.vjp(lambda z, weight: fta(z, fused.tiling, impl="reference") @ weight, z, weight)
+    assert_close(fta_matmul_vjp(z, weight, grad, fused.tiling), pull(grad))
 
 
 def test_first_and_second_derivatives_match_finite_differences(fused):

@@ -102,10 +102,24 @@ def test_advice(bound, verdict):
     assert "fits" in diagnose(Z, Tiling(*report.suggested)).advice
 
 
+@pytest.mark.parametrize(
+    ("z", "tiling", "verdict"),
+    [
+        (np.where(Z > 2, np.nan, Z), Tiling(-3, 3), "not finite"),
+        (Z / 1000, Tiling(-100, 100, 6), "Too wide"),
+        (Z, Tiling([-30, -40, -50], 50), "per_feature=True"),
+        (Z**5, Tiling.from_data(Z**5), "Concentrated"),
+        (Z * 0 + 1e308, Tiling(-3, 3), "Too narrow"),
+    ],
+)
+def test_advice_on_awkward_inputs(z, tiling, verdict):
+    assert verdict in diagnose(z, tiling).advice
+
+
 def test_diagnose_of_nothing_but_nan():
     report = diagnose([np.nan], Tiling(0, 1))
     assert (report.nan, report.suggested) == (1, None)
-    assert "No input is finite" in str(report)
+    assert "100.0% of inputs are not finite" in str(report)
 
 
 def test_diagnose_a_torch_model_and_leave_it_as_it_was():

@@ -93,6 +93,14 @@ def test_function_transforms(layer, name, compiled):
     assert_close(f(z), TRANSFORMS[name](reference(layer))(z))
 
 
+def test_forward_over_forward(layer):
+    def second(f):
+        return func.jacfwd(func.jacfwd(lambda z: f(z * z)))(torch.tensor([0.3, 0.7]))
+
+    assert_close(second(layer), second(reference(layer)))
+    assert second(layer).any()
+
+
 def test_functionalize(layer):
     z = torch.randn(2, 3)
     assert torch.equal(func.functionalize(layer)(z), layer(z))

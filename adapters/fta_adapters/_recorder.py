@@ -16,8 +16,14 @@ class Recorder:
         self.layers = layers
         self.inputs: dict[str, dict[int, list[np.ndarray]]] = {}
 
-    def record(self, name: str, z: Any) -> None:
-        z = sample(z, getattr(self.layers[name], "axis", -1)).copy()
+    def record(self, name: str, z: Any, mask: Any = None) -> None:
+        """``mask`` covers z's leading axes, and is false where z is padding."""
+        axis = getattr(self.layers[name], "axis", -1)
+        masks_examples = mask is not None and axis % z.ndim >= mask.ndim
+        z = sample(z, axis).copy()
+        if masks_examples:
+            keep = sample(mask).ravel() != 0
+            z = z[keep.repeat(len(z) // len(keep))]
         self.inputs.setdefault(name, {}).setdefault(z.shape[1], []).append(z)
 
     def reports(self) -> Reports:

@@ -149,6 +149,7 @@ class Jax(NumPy):
     def __init__(self, device: str = "cpu", compiled: bool = False) -> None:
         self.jax, self.compiled = need("jax"), compiled
         self.jax.config.update("jax_enable_x64", True)
+        self.jax.config.update("jax_default_matmul_precision", "highest")  # GPUs default to TF32
         try:
             self.device = self.jax.devices(device)[0]
         except RuntimeError as error:

@@ -40,12 +40,14 @@ def find(z: Any) -> Backend:
         from .tensorflow import TENSORFLOW
 
         return TENSORFLOW
+    if _is(z, "keras", "Variable"):
+        return find(z.value)
     return Backend.of(z) or NUMPY
 
 
 def floating(backend: Backend, z: Any, name: str = "z") -> Array:
     """``z`` as a floating-point array of the backend's library."""
-    z = backend.asarray(z)
+    z = backend.asarray(z.value if _is(z, "keras", "Variable") else z)
     dtype = dtype_name(z)
     if dtype in WORKING:
         return z

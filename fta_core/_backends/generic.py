@@ -74,7 +74,7 @@ class Backend:
         return None
 
     def scope(self, z: Any) -> Any:
-        """A context in which new arrays go to z's device."""
+        """The context to compute in, such as z's device."""
         return contextlib.nullcontext()
 
     def check_devices(self, z: Array, other: Array, name: str) -> None:

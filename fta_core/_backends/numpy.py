@@ -26,6 +26,9 @@ def _sparse(z: Array, weight: Array, key: str, impl: Impl) -> Any:
 
 
 class NumPyBackend(Backend):
+    def scope(self, z: Any) -> Any:
+        return np.errstate(over="ignore", invalid="ignore")  # in branches that `where` discards
+
     def asarray(self, z: Any) -> Array:
         if type(z) is not np.ndarray and isinstance(z, np.ma.MaskedArray):
             raise TypeError("masked arrays would lose their mask: pass z.filled(np.nan)")
@@ -40,14 +43,12 @@ class NumPyBackend(Backend):
     def forward(self, z: Array, key: str, impl: Impl) -> Array:
         if cpu := kernels(key, z, impl):
             return cpu.forward(NUMPY_HOST, z).astype(z.dtype, copy=False)
-        with np.errstate(over="ignore", invalid="ignore"):  # in branches that `where` discards
-            return super().forward(z, key, impl)
+        return super().forward(z, key, impl)
 
     def backward(self, z: Array, grad: Array, key: str, impl: Impl) -> Array:
         if cpu := kernels(key, z, impl):
             return cpu.backward(NUMPY_HOST, z, grad).astype(z.dtype, copy=False)
-        with np.errstate(over="ignore", invalid="ignore"):
-            return super().backward(z, grad, key, impl)
+        return super().backward(z, grad, key, impl)
 
     def matmul(self, z: Array, weight: Array, key: str, impl: Impl) -> Array:
         if sparse := _sparse(z, weight, key, impl):

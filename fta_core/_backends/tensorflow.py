@@ -72,7 +72,10 @@ def _paired(forward: Any, backward: Any, key: str, *inputs: Array) -> Array:
 
 class TensorFlowBackend(Backend):
     def asarray(self, z: Any) -> Array:
-        return tf.convert_to_tensor(z)
+        z = tf.convert_to_tensor(z)
+        if z.shape.rank is None:
+            raise ValueError("the number of dimensions must be known: use tf.ensure_shape")
+        return z
 
     def default_float(self, z: Array) -> Any:
         return tf.float32

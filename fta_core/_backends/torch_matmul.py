@@ -36,7 +36,7 @@ def with_bias(z: Tensor, weight: Tensor, bias: Tensor | None, spec: Spec) -> Ten
         return None
     if not (z.ndim and z.numel()) or len(shape) != 2 or shape[0] != spec.outputs(z.shape[-1]):
         return None
-    if bias is not None and bias.shape != (shape[1],):
+    if bias is not None and (bias.shape != (shape[1],) or not bias.is_cpu):
         return None
     return _apply(z, weight, spec.key, "auto", autocast_type(weight), bias)
 
@@ -72,21 +72,22 @@ def gradients(
 
 
 class _Direct(Backend):
-    """The activation's kernels, with no autograd around them, for one dense backward pass."""
+    """The activation's kernels, with no autograd around them, for one dense backward pass.
+
+    On the CPU the activation is made over its own gradient: new pages cost more than the kernel.
+    """
+
+    spent: Tensor | None = None
 
     def backward(self, z: Tensor, grad: Tensor, key: str, impl: str) -> Tensor:
-        self.spent = grad if z.is_cpu and grad.element_size() > 2 and grad.is_contiguous() else None
+        if z.is_cpu and grad.dtype is z.dtype and z.element_size() > 2 and grad.is_contiguous():
+            self.spent = grad
         return kernels.backward(z, grad, key)
 
     def forward(self, z: Tensor, key: str, impl: str) -> Tensor:
-        """Over the activation's gradient if it can, as new pages cost more than the kernel."""
-        spent, self.spent = self.spent, None
-        cpu = (
-            spent is not None
-            and spent.dtype is z.dtype
-            and _kernels.on_cpu(key, WORKING_TYPE[z.dtype])
-        )
-        return cpu.forward(TORCH_HOST, z, spent) if cpu else kernels.forward(z, key)
+        if self.spent is None or not (cpu := _kernels.on_cpu(key, WORKING_TYPE[z.dtype])):
+            return kernels.forward(z, key)
+        return cpu.forward(TORCH_HOST, z, self.spent.view(*z.shape[:-1], z.shape[-1] * cpu.k))
 
 
 def _remember(ctx: Any, inputs: tuple[Any, ...], output: Any = None) -> None:

@@ -27,7 +27,9 @@ def mode_of(*tensors: Tensor) -> str:
         return Mode.PLAIN if plain else Mode.RECORDED
     if transformed:
         kinds = [level.key().name for level in _C._functorch.get_interpreter_stack()]
-        return Mode.PLAIN if "Functionalize" in kinds else Mode.TRANSFORMED
+        # An outer jvp would take a Function's own jvp for a constant.
+        plain = "Functionalize" in kinds or kinds.count("Jvp") > 1
+        return Mode.PLAIN if plain else Mode.TRANSFORMED
     for x in tensors:
         if type(x) not in _ORDINARY or not _C._has_storage(x):
             return Mode.PLAIN

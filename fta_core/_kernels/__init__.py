@@ -19,12 +19,14 @@ def _llvm_is_global() -> bool:
 
 @functools.cache
 def load(name: str) -> ModuleType | None:
-    """The kernel module ``name``, or None if its compiler cannot be imported."""
+    """The kernel module ``name``, or None if its compiler cannot be imported or is switched off."""
     if name == "triton" and "triton" not in sys.modules and _llvm_is_global():
         return None
     try:
-        importlib.import_module(_COMPILERS[name])
+        compiler = importlib.import_module(_COMPILERS[name])
     except ImportError:
+        return None
+    if name != "triton" and compiler.config.DISABLE_JIT:
         return None
     return importlib.import_module(f"{__name__}.{name}")
 

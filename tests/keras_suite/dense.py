@@ -67,3 +67,23 @@ def test_diagnose_reaches_nested_layers():
     assert list(reports) == ["first", "second"]
     assert reports["first"] == fta_core.diagnose(X, Tiling(-9, 9))
     assert "call" not in vars(model.get_layer("first"))
+
+
+def test_diagnose_leaves_out_padding():
+    model = keras.Sequential([layers.Masking(), FTALayer(-1, 1, name="tiled")])
+    padded = np.concatenate([X, np.zeros_like(X)])[None]
+    assert diagnose(model, padded)["tiled"] == fta_core.diagnose(X, Tiling(-1, 1))
+
+
+def test_variables_count_as_the_backends_arrays():
+    z, weight = keras.Variable(X), keras.Variable(np.ones((15, 2), "float32"))
+    out = fta_core.fta_matmul(z, weight, OWN)
+    assert keras.ops.is_tensor(out) and keras.ops.is_tensor(fta_core.fta(z, OWN))
+    assert_allclose(to_numpy(out), fta_core.fta(X, OWN) @ to_numpy(weight), atol=1e-5)
+
+
+def test_settings_that_would_mislead_are_refused():
+    with pytest.raises(TypeError, match="already sets tiles"):
+        FTALayer.from_tiling(OWN, tiles=7)
+    with pytest.raises(ValueError, match="cannot be the activation of FTADense"):
+        FTADense(2, -1, 1, activation=FTALayer(-1, 1))(X)

@@ -61,7 +61,7 @@ class _Activation(Tiled):
         for scope in global_state.get_global_attribute("name_scope_stack") or ():
             owner = scope.caller
             if getattr(owner, "activation", None) is self and owner.call.__module__.startswith(
-                "keras."
+                ("keras.", "fta_adapters.")
             ):
                 raise ValueError(
                     f"{type(self).__name__} widens its input, so it cannot be the activation of "

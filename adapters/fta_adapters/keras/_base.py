@@ -28,6 +28,8 @@ class Tiled(keras.layers.Layer):
     @classmethod
     def from_tiling(cls, tiling: Tilings, **kwargs: Any) -> Self:
         """From a `Tiling`, or from a list of them that each apply to every feature."""
+        if clash := set(kwargs) & set(Tiled._SAVED):
+            raise TypeError(f"the tiling already sets {', '.join(sorted(clash))}")
         layer = cls(low=0, high=1, **kwargs)
         layer._use(tiling)
         return layer

@@ -5,6 +5,7 @@ import functools
 from typing import Any
 
 import keras
+from keras.src.backend import get_keras_mask
 
 from fta_core._diagnose import Reports
 
@@ -22,7 +23,7 @@ def diagnose(model: keras.Layer, inputs: Any) -> Reports:
     recorder = Recorder(layers)
 
     def record(name: str, call: Any, inputs: Any) -> Any:
-        recorder.record(name, inputs)
+        recorder.record(name, inputs, get_keras_mask(inputs))
         return call(inputs)
 
     with contextlib.ExitStack() as undo:
