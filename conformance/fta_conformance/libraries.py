@@ -78,10 +78,6 @@ class Strict(NumPy):
         self.xp = need("array_api_strict")
         self.device = self.xp.Device("device1")
 
-    def differentiate(self, *args: Any) -> Any:
-        with np.errstate(all="ignore"):  # NumPy underneath warns of branches that `where` discards
-            return super().differentiate(*args)
-
     def put(self, x: np.ndarray) -> Any:
         return self.xp.asarray(x.copy(), device=self.device)
 

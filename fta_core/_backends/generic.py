@@ -1,6 +1,5 @@
 """The reference on whole arrays: the backend of any Array API library, and the base of the rest."""
 
-import contextlib
 from typing import Any, Literal
 
 import array_api_compat
@@ -74,8 +73,8 @@ class Backend:
         return None
 
     def scope(self, z: Any) -> Any:
-        """The context to compute in, such as z's device."""
-        return contextlib.nullcontext()
+        """The context to compute in. NumPy would warn of the branches that `where` discards."""
+        return np.errstate(over="ignore", invalid="ignore")
 
     def check_devices(self, z: Array, other: Array, name: str) -> None:
         """Only needed where kernels read raw addresses: libraries check for themselves."""

@@ -26,9 +26,6 @@ def _sparse(z: Array, weight: Array, key: str, impl: Impl) -> Any:
 
 
 class NumPyBackend(Backend):
-    def scope(self, z: Any) -> Any:
-        return np.errstate(over="ignore", invalid="ignore")  # in branches that `where` discards
-
     def asarray(self, z: Any) -> Array:
         if type(z) is not np.ndarray and isinstance(z, np.ma.MaskedArray):
             raise TypeError("masked arrays would lose their mask: pass z.filled(np.nan)")

@@ -8,6 +8,7 @@ No single extension point of torch serves them all:
 - ``torch.export``, and transforms under the compiler, take the reference, which is plain torch.
 """
 
+import contextlib
 from typing import Any
 
 import array_api_compat.torch as xp
@@ -95,6 +96,9 @@ _apply = super(torch.autograd.Function, _Activation).apply
 
 class TorchBackend(Backend):
     check_devices = staticmethod(same_device)
+
+    def scope(self, z: Tensor) -> Any:
+        return contextlib.nullcontext()
 
     def ready(self, z: Tensor) -> bool:
         return z.dtype in WORKING_TYPE and z.ndim > 0

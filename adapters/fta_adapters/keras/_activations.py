@@ -28,7 +28,7 @@ class _Activation(Tiled):
     def build(self, input_shape: Shape) -> None:
         self.compute_output_shape(input_shape)
 
-    def call(self, inputs: Any) -> Any:
+    def call(self, inputs: Any, mask: Any = None) -> Any:  # `diagnose` reads the mask
         self._refuse_to_be_an_activation()
         out = self._activate(inputs)
         return keras.ops.cast(out, self.compute_dtype) if self._mixed else out

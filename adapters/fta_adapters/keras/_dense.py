@@ -54,7 +54,7 @@ class FTADense(Tiled):
         roles = "initializer", "regularizer", "constraint"
         return self.add_weight(shape, name=name, **{r: getattr(self, f"{name}_{r}") for r in roles})
 
-    def call(self, inputs: Any) -> Any:
+    def call(self, inputs: Any, mask: Any = None) -> Any:  # `diagnose` reads the mask
         kernel = keras.ops.cast(self.kernel, self.compute_dtype)
         out = fta_matmul(inputs, kernel, self.tiling)
         if self.use_bias:

@@ -5,7 +5,6 @@ import functools
 from typing import Any
 
 import keras
-from keras.src.backend import get_keras_mask
 
 from fta_core._diagnose import Reports
 
@@ -22,8 +21,8 @@ def diagnose(model: keras.Layer, inputs: Any) -> Reports:
             layers[layer.name + (f" ({len(layers)})" if layer.name in layers else "")] = layer
     recorder = Recorder(layers)
 
-    def record(name: str, call: Any, inputs: Any) -> Any:
-        recorder.record(name, inputs, get_keras_mask(inputs))
+    def record(name: str, call: Any, inputs: Any, mask: Any = None) -> Any:
+        recorder.record(name, inputs, mask)
         return call(inputs)
 
     with contextlib.ExitStack() as undo:
