@@ -44,7 +44,7 @@ class _Activation(Tiled):
         shape[axis] = None if size is None else specify(self.tiling).outputs(size)
         return tuple(shape)
 
-    def compute_output_spec(self, inputs: keras.KerasTensor) -> keras.KerasTensor:
+    def compute_output_spec(self, inputs: keras.KerasTensor, mask: Any = None) -> keras.KerasTensor:
         dtype = inputs.dtype if keras.backend.is_float_dtype(inputs.dtype) else "float32"
         shape = self.compute_output_shape(inputs.shape)
         return keras.KerasTensor(shape, self.compute_dtype if self._mixed else dtype)
