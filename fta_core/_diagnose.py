@@ -10,7 +10,7 @@ from ._arrays import repeat
 from ._backends.generic import by_row
 from ._backends.numpy import NUMPY
 from ._samples import bounds, sample
-from ._sparse import fta_sparse, windows
+from ._sparse import windows
 from ._table import Tilings, listed, specify
 
 ACTIVE = 1e-5  # the least |output| that counts as active
@@ -69,6 +69,7 @@ def diagnose(z: Any, tiling: Tilings, axis: int = -1) -> Report:
 
     with NUMPY.scope(z):
         j, tiles = windows(NUMPY, x, table)
+        active = abs(_reference.values(np, x, tiles)) > ACTIVE
         sloped = _reference.times_slopes(np, x, tiles, np.ones_like(x)) != 0
         inside = _reference.values(np, x, tiles._replace(ramp=_reference.ONE_HOT, eta=0)) == 1
     below = float(per_input(x < every.left[:, :1]).all(1).mean())
@@ -76,8 +77,9 @@ def diagnose(z: Any, tiling: Tilings, axis: int = -1) -> Report:
     numbers = j.reshape(z.size, spec.copies, -1) + spec.k * np.arange(spec.copies)[:, None]
     occupancy = np.bincount(numbers.ravel(), inside.ravel(), spec.copies * spec.k) / z.size
 
-    columns, values = fta_sparse(z, tiling)
-    counts, n = np.bincount(columns[abs(values) > ACTIVE]).astype(float), len(z)
+    n = len(z)
+    columns = j.reshape(n, -1, table.width) + np.arange(0, outputs, spec.k)[:, None]
+    counts = np.bincount(columns.ravel(), active.ravel())
     suggested = bounds(z, spec.k, 0.99, False) if np.isfinite(z).any() else None
     return Report(
         below=below,

@@ -40,7 +40,7 @@ def is_final(*tensors: Tensor) -> bool:
     """Whether a kernel may compute this gradient: nothing will differentiate or batch it."""
     if torch.is_grad_enabled() and any(x.requires_grad for x in tensors):
         return False
-    return mode_of(*tensors) == Mode.EAGER and forward_ad._current_level < 0
+    return mode_of(*tensors) == Mode.EAGER and not forward_mode()
 
 
 def autocast_type(weight: Tensor) -> torch.dtype:
