@@ -3,7 +3,7 @@
 import argparse
 import os
 
-from . import activation, fused
+from . import activation, dqn, fused
 from .measure import isolated, markdown
 
 SUITES = {
@@ -18,6 +18,7 @@ SUITES = {
     "tiles": fused.against_tiles,
     "crossover": fused.crossover,
     "keras-fused": fused.in_keras,
+    "dqn": dqn.speed,
 }
 
 

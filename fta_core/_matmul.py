@@ -24,6 +24,8 @@ def fta_matmul(z: Any, weight: Any, tiling: Tilings, impl: Impl = "auto") -> Arr
     array([90.95])
     """
     spec, backend = specify(tiling), find(z)
+    if impl == "auto" and _arranged(backend, z, weight, spec):
+        return backend.matmul(z, weight, spec.key, impl)
     with backend.scope(z):
         z, weight, inputs, weights, expected = _arrange(backend, z, weight, spec, impl)
         out = backend.matmul(inputs, weights, spec.key, impl)
@@ -55,6 +57,15 @@ def _check(z: Array, weight: Array, spec: Spec) -> None:
             f"z of shape {tuple(z.shape)} needs a weight of shape (…, {rows}, out), "
             f"got {tuple(weight.shape)}"
         )
+
+
+def _arranged(backend: Backend, z: Any, weight: Any, spec: Spec) -> bool:
+    """A quick test for the common call, which `_arrange` would leave as it is."""
+    if not (spec.copies == 1 and backend.ready(z) and find(weight) is backend and z.ndim > 1):
+        return False
+    rows, leading = spec.outputs(z.shape[-1]), weight.shape[:-1]
+    fits = leading == (rows,) or leading == (*z.shape[:-2], rows)
+    return fits and z.dtype == weight.dtype and z.device == weight.device
 
 
 def _arrange(backend: Backend, z: Any, weight: Any, spec: Spec, impl: Impl) -> tuple[Any, ...]:

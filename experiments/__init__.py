@@ -1,0 +1,5 @@
+"""The published FTA experiments. Importing this package registers the maze with Gymnasium."""
+
+import gymnasium
+
+gymnasium.register("FTAMaze-v0", "experiments.maze:Maze", max_episode_steps=100)

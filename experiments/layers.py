@@ -1,0 +1,93 @@
+"""Layers that hold one independent copy per seed, so that seeds share every call into torch.
+
+Inputs are ``(seeds, batch, …)``. Each seed's weights come from its own generator.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fta_adapters.torch import fta_matmul
+from fta_core import Tiling
+
+Generators = Sequence[np.random.Generator]
+
+
+def uniform(rngs: Generators, bound: float, *shape: int) -> nn.Parameter:
+    values = np.stack([rng.uniform(-bound, bound, shape) for rng in rngs])
+    return nn.Parameter(torch.tensor(values, dtype=torch.float32))
+
+
+class Chain(nn.Sequential):
+    """A Sequential that skips the hooks, whose cost shows in networks this small."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        for module in self:
+            x = module.forward(x)
+        return x
+
+
+class Linear(nn.Module):
+    """With a tiling, FTA and the linear layer after it, fused.
+
+    Weights start in ±``bound`` and biases at 0. With no bound, both start as torch's do.
+    """
+
+    def __init__(
+        self,
+        rngs: Generators,
+        inputs: int,
+        outputs: int,
+        bound: float | None = None,
+        tiling: Tiling | None = None,
+    ) -> None:
+        super().__init__()
+        rows = inputs * (tiling.tiles if tiling else 1)
+        self.tiling = tiling
+        self.transposed = not tiling and rows > 100 * outputs  # such a product is then 4× faster
+        shape = (outputs, rows) if self.transposed else (rows, outputs)
+        self.weight = uniform(rngs, bound or rows**-0.5, *shape)
+        self.bias = uniform(rngs, 0 if bound else rows**-0.5, 1, outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.tiling:
+            return fta_matmul(x, self.weight, self.tiling) + self.bias
+        return torch.baddbmm(self.bias, x, self.weight.mT if self.transposed else self.weight)
+
+
+class Embedding(nn.Module):
+    def __init__(self, rngs: Generators, states: int, width: int) -> None:
+        super().__init__()
+        values = np.stack([rng.normal(size=(states, width)) for rng in rngs])
+        self.weight = nn.Parameter(torch.tensor(values, dtype=torch.float32))
+
+    def forward(self, states: Tensor) -> Tensor:
+        return self.weight.gather(1, states[..., None].expand(-1, -1, self.weight.shape[-1]))
+
+
+class Convolutions(nn.Module):
+    """The maze's encoder: 15×15×3 bytes → 1,024 numbers."""
+
+    LAYERS = (3, 32, 1, 1), (32, 16, 2, 2)  # inputs, outputs, stride, padding
+    KERNEL, OUTPUTS = 4, 8 * 8 * 16
+
+    def __init__(self, rngs: Generators) -> None:
+        super().__init__()
+        self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
+        for inputs, outputs, _, _ in self.LAYERS:
+            field = self.KERNEL, self.KERNEL, inputs  # channels last, which is faster
+            self.weights.append(uniform(rngs, math.prod(field) ** -0.5, outputs, *field))
+            self.biases.append(uniform(rngs, math.prod(field) ** -0.5, outputs))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return torch.stack([self._encode(seed, x / 255) for seed, x in enumerate(images)])
+
+    def _encode(self, seed: int, x: Tensor) -> Tensor:
+        x = x.movedim(-1, 1)
+        for weight, bias, layer in zip(self.weights, self.biases, self.LAYERS, strict=True):
+            x = functional.conv2d(x, weight[seed].movedim(-1, 1), bias[seed], *layer[2:]).relu_()
+        return x.movedim(1, -1).flatten(1)

@@ -1,0 +1,83 @@
+"""Networks around the layer under test."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from fta_core import fta, overflow
+from fta_core._diagnose import ACTIVE
+
+from .config import DQN, Layer
+from .layers import Chain, Convolutions, Embedding, Generators, Linear
+
+EMBEDDING = 4
+AUXILIARY_HIDDEN = 64, 64
+
+
+def body(rngs: Generators, sizes: Sequence[int], layer: Layer, glorot: bool) -> Chain:
+    """ReLU layers of these sizes, then the layer under test. FTA is left to the head to fuse."""
+    modules = Chain()
+    for inputs, outputs in itertools.pairwise([*sizes, layer.width]):
+        bound = (6 / (inputs + outputs)) ** 0.5 if glorot else None
+        modules.extend([Linear(rngs, inputs, outputs, bound), nn.ReLU(inplace=True)])
+    modules.pop(-1)
+    if layer.norm:
+        modules.append(nn.LayerNorm(layer.width, elementwise_affine=False))
+    return modules.append(nn.ReLU(inplace=True)) if layer.bound is None else modules
+
+
+def head(rngs: Generators, layer: Layer, sizes: Sequence[int], bound: float | None = None) -> Chain:
+    """From the body's output through layers of these sizes, with ReLU between them."""
+    modules = Chain(Linear(rngs, layer.width, sizes[0], bound, layer.tiling()))
+    for inputs, outputs in itertools.pairwise(sizes):
+        modules.extend([nn.ReLU(inplace=True), Linear(rngs, inputs, outputs, bound)])
+    return modules
+
+
+class QNetwork(nn.Module):
+    """Action values, and an auxiliary task's predictions from the same representation."""
+
+    def __init__(
+        self, rngs: Generators, config: DQN, space: spaces.Space, actions: int, auxiliary: int
+    ) -> None:
+        super().__init__()
+        self.actions, self.tiling = actions, config.layer.tiling()
+        encoder: list[nn.Module] = []
+        inputs = spaces.flatdim(space)
+        if config.encoder == "embedding":
+            encoder, inputs = [Embedding(rngs, inputs, EMBEDDING)], EMBEDDING
+        elif config.encoder == "convolution":
+            encoder, inputs = [Convolutions(rngs)], Convolutions.OUTPUTS
+        paper = config.init == "paper"
+        hidden = body(rngs, [inputs, *config.before], config.layer, paper)
+        self.body = Chain(*encoder, *hidden)
+        self.values = head(rngs, config.layer, [*config.after, actions], 0.003 if paper else None)
+        if auxiliary:
+            self.auxiliary = head(rngs, config.layer, [*AUXILIARY_HIDDEN, auxiliary])
+
+    def features(self, z: Tensor) -> Tensor:
+        """The representation, from the body's output."""
+        return fta(z, self.tiling) if self.tiling else z
+
+    @torch.inference_mode()
+    def greedy(self, observations: np.ndarray) -> np.ndarray:
+        """Each seed's best action for its one observation."""
+        z = self.body(torch.from_numpy(observations[:, None]))
+        return self.values(z).numpy()[:, 0].argmax(-1)
+
+    @torch.inference_mode()
+    def sparsity(self, observations: Tensor) -> dict[str, list[float]]:
+        """Per seed, the figures of `fta_core.diagnose`, for ReLU as well as for FTA."""
+        z, n = self.body(observations), observations.shape[1]
+        counts = (self.features(z).abs() > ACTIVE).sum(1)
+        found = {
+            "instance_sparsity": counts.sum(1) / n,
+            "overlap_sparsity": (counts * (counts - 1)).sum(1) / (n * (n - 1)),
+        }
+        if self.tiling:
+            found["out_of_range"] = (overflow(z, self.tiling) > 0).sum((1, 2)) / z[0].numel()
+        return {name: values.tolist() for name, values in found.items()}

@@ -1,0 +1,142 @@
+"""``report.md`` and a figure per suite, from a folder of results."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from . import figures, intervals, measures, store
+from .measures import Row
+
+INTRODUCTION = """# Results
+
+Written by `python -m experiments report`. Curves are dashed where there is a target network.
+
+Bands and brackets are 95% intervals over seeds: a percentile bootstrap for a mean, and Welch's t
+for a difference, which is bold if its interval excludes 0. "Final" is the mean over the last
+quarter of a run, or the last eighth in drift.
+"Area" is the area under the curve, divided by its length.
+"""
+
+
+class View(NamedTuple):
+    measure: measures.Measure
+    x: str
+    y: str
+    groups: Sequence[str]  # the agents of each row of panels
+    pairs: Sequence[str]  # agents, or tasks, to subtract
+    remark: str = ""
+
+
+VIEWS = {
+    "control": View(
+        measures.evaluations,
+        "steps",
+        "evaluation return",
+        [
+            "DQN DQN+target DQN-Large DQN-Large+target DQN-FTA DQN-FTA+target",
+            "DQN-FTA DQN-FTA-1 LN-ReLU LN-FTA-3",
+        ],
+        [
+            "DQN-FTA − DQN",
+            "DQN-FTA − DQN-Large",
+            "DQN-FTA+target − DQN+target",
+            "DQN-FTA+target − DQN-Large+target",
+            "DQN-FTA − DQN-FTA+target",
+            "DQN − DQN+target",
+            "DQN-FTA-1 − DQN-FTA",
+            "DQN-FTA − LN-ReLU",
+            "LN-FTA-3 − LN-ReLU",
+        ],
+        "Sparsities count outputs, and out of range is a share; all are final.",
+    ),
+    "bounds": View(
+        measures.evaluations,
+        "steps",
+        "evaluation return",
+        ["FTA-0.1 FTA-1 FTA-10 FTA-100"],
+        ["FTA-1 − FTA-0.1", "FTA-1 − FTA-10", "FTA-1 − FTA-100", "continuous ramp − paper ramp"],
+    ),
+    "taxi": View(measures.episodes, "episodes", "training return", ["ReLU FTA"], ["FTA − ReLU"]),
+    "maze": View(
+        measures.streaks,
+        "steps",
+        "share of steps in successful episodes",
+        ["ReLU ReLU-640 FTA"],
+        ["FTA − ReLU", "FTA − ReLU-640", "reward − none", "virtual-1 − none"],
+        "Episodes are counted until 100 successes in a row. A run that is not solved within its "
+        "steps counts the episodes that it played, so its mean is a lower bound.",
+    ),
+    "drift": View(
+        measures.best_rates,
+        "updates",
+        "squared error",
+        ["ReLU-50 ReLU-200 FTA"],
+        ["FTA − ReLU-50", "FTA − ReLU-200", "difficulty 0.98 − difficulty 0"],
+    ),
+}
+
+
+def write(folder: Path) -> Path:
+    found = {suite: list(store.load(folder / suite).values()) for suite in VIEWS}
+    if not any(found.values()):
+        raise ValueError(f"there are no results in {folder}")
+    sections = [_section(folder, suite, results) for suite, results in found.items() if results]
+    path = folder / "report.md"
+    path.write_text("\n".join([INTRODUCTION, *sections]), "utf-8")
+    return path
+
+
+def _section(folder: Path, suite: str, results: list[store.Result]) -> str:
+    view = VIEWS[suite]
+    groups = [group.split() for group in view.groups]
+    order = {agent: n for n, agent in enumerate(dict.fromkeys(" ".join(view.groups).split()))}
+    rows = sorted(view.measure(results), key=lambda row: (row.task, order[row.agent]))
+    figures.draw(rows, groups, view.x, view.y).savefig(folder / f"{suite}.png", dpi=100)
+    minutes = sum(result["seconds"] for result in results) / 60
+    parts = [
+        f"## {suite}",
+        f"![Learning curves of {suite}]({suite}.png)",
+        f"The runs took {minutes:,.0f} minutes of one core. {view.remark}".strip(),
+        _markdown([_scores(row) for row in rows]),
+        _markdown([line for pair in view.pairs for line in _differences(rows, pair)]),
+    ]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _scores(row: Row) -> dict[str, str]:
+    scores = {name: _estimate(intervals.mean(values)) for name, values in row.scores.items()}
+    notes = {name: x if isinstance(x, str) else _number(x) for name, x in row.notes.items()}
+    names = {"task": f"`{row.task}`", "agent": row.agent, "seeds": str(len(row.curve))}
+    return names | scores | notes
+
+
+def _differences(rows: Sequence[Row], pair: str) -> Iterator[dict[str, str]]:
+    """Compare each two rows whose names differ only in this pair."""
+    first, second = pair.split(" − ")
+    named = {(*row.task.split(", "), row.agent): row for row in rows}
+    for names, row in named.items():
+        other = named.get(tuple(second if name == first else name for name in names))
+        if first in names and other:
+            line = {"difference": pair, "for": f"`{', '.join(n for n in names if n != first)}`"}
+            for name, values in row.scores.items():
+                found = intervals.difference(values, other.scores[name])
+                bold = "**" if found.low > 0 or found.high < 0 else ""
+                line[name] = bold + _estimate(found) + bold
+            yield line
+
+
+def _estimate(found: intervals.Estimate) -> str:
+    value, low, high = (_number(float(x)) for x in found)
+    return f"{value} [{low}, {high}]" if low else value
+
+
+def _number(x: float) -> str:
+    digits = 0 if abs(x) >= 10 else 1 if abs(x) >= 1 else 3
+    return "" if np.isnan(x) else f"{x:z,.{digits}f}".replace("-", "−")
+
+
+def _markdown(lines: Sequence[dict[str, str]]) -> str:
+    cells = [list(lines[0]), ["---"] * len(lines[0]), *map(dict.values, lines)] if lines else []
+    return "\n".join(f"| {' | '.join(line)} |" for line in cells)

@@ -1,0 +1,93 @@
+"""Results on disk: one JSON file per job, at ``DIR/SUITE/NAME.json``."""
+
+import dataclasses
+import hashlib
+import json
+import math
+import os
+import re
+import uuid
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from .config import Config
+
+FORMAT = 1
+FIELDS = "task", "agent", "config", "versions", "seconds", "runs"
+
+Result = dict[str, Any]
+
+
+def describe(config: Config) -> dict[str, Any]:
+    """A configuration as it reads back from a file."""
+    return json.loads(json.dumps(dataclasses.asdict(config)))
+
+
+def save(folder: Path, result: Result) -> None:
+    """Write a whole file or none. Its name has a digest, so it can replace only its own repeat."""
+    seeds = [run["seed"] for run in result["runs"]]
+    identity = json.dumps([result["task"], result["agent"], result["config"], seeds])
+    words = re.sub(r"[^\w.+]+", "-", f"{result['task']} {result['agent']}")[:100]
+    digest = hashlib.sha256(identity.encode()).hexdigest()[:8]
+    content = {"format": FORMAT, **result, "runs": _rounded(result["runs"])}
+    draft = folder / f"{uuid.uuid4()}.partial"
+    with draft.open("w", encoding="utf-8") as file:
+        json.dump(content, file, separators=(",", ":"))
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(folder / f"{words}-seeds-{seeds[0]}-{seeds[-1]}-{digest}.json")
+
+
+def _rounded(x: Any) -> Any:
+    """Six digits are plenty, and JSON has no NaN or infinity."""
+    if isinstance(x, dict):
+        return {key: _rounded(value) for key, value in x.items()}
+    if isinstance(x, list):
+        return [_rounded(value) for value in x]
+    if isinstance(x, float):
+        return float(f"{x:.6g}") if math.isfinite(x) else None
+    return x
+
+
+def load(folder: Path) -> dict[tuple[str, str], Result]:
+    """A suite's results by task and agent, each with the runs of all its files in seed order."""
+    found: dict[tuple[str, str], Result] = {}
+    for path in sorted(folder.glob("*.json")):
+        new = _read(path)
+        old = found.setdefault((new["task"], new["agent"]), new | {"runs": [], "seconds": 0})
+        refuse_mixing(path, new["config"], old["config"])
+        if twice := set(seeds_of(old)) & set(seeds_of(new)):
+            raise ValueError(f"{path} repeats seed {min(twice)} of another file: remove one")
+        old["runs"] = sorted(old["runs"] + new["runs"], key=lambda run: run["seed"])
+        old["seconds"] += new["seconds"]
+    return found
+
+
+def seeds_of(result: Result) -> Iterable[int]:
+    return [run["seed"] for run in result["runs"]]
+
+
+def refuse_mixing(where: object, stored: dict[str, Any], other: dict[str, Any]) -> None:
+    changes = [
+        f"{key} is {stored.get(key)}, not {other.get(key)}"
+        for key in stored | other
+        if stored.get(key) != other.get(key)
+    ]
+    if changes:
+        raise ValueError(
+            f"{where} has another configuration ({'; '.join(changes)}). "
+            "Each configuration needs a folder of its own."
+        )
+
+
+def _read(path: Path) -> Result:
+    try:
+        result = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise ValueError(f"{path} is damaged ({error}): remove it to run its job again") from error
+    if isinstance(result, dict) and result.get("format", FORMAT) != FORMAT:
+        raise ValueError(f"{path} has format {result['format']}; this version reads {FORMAT}")
+    if not (isinstance(result, dict) and result.keys() >= {"format", *FIELDS}):
+        raise ValueError(f"{path} is not a result of these experiments: move it elsewhere")
+    return result

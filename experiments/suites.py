@@ -1,0 +1,150 @@
+"""The suites: which agents meet which tasks, at each budget."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
+
+from . import auxiliary
+from .config import DQN, Config, Drift, Layer
+
+BUDGETS = "smoke", "standard", "paper"
+T = TypeVar("T")
+
+
+class Setup(NamedTuple):
+    """One curve of a report. A task is one of its panels."""
+
+    task: str
+    agent: str
+    config: Config
+
+
+class Choices(NamedTuple):
+    """A budget, and what the user wants in place of its own values."""
+
+    budget: str
+    steps: int | None = None
+    envs: Sequence[str] = ()
+    auxiliaries: Sequence[str] = ()
+
+    def pick(self, smoke: T, standard: T, paper: T) -> T:
+        return (smoke, standard, paper)[BUDGETS.index(self.budget)]
+
+
+PAPER_STEPS = {
+    "MountainCar-v0": 400_000,
+    "CartPole-v1": 400_000,
+    "Acrobot-v1": 200_000,
+    "LunarLander-v3": 500_000,
+}
+
+
+def _classic(choices: Choices, env: str, layer: Layer) -> DQN:
+    steps = choices.steps or choices.pick(40, 100_000, PAPER_STEPS.get(env, 400_000))
+    limit = 2_000 if env == "MountainCar-v0" else None
+    return DQN(
+        env,
+        layer,
+        steps=steps,
+        episode_steps=choices.pick(15, limit, limit),
+        random_steps=min(5_000, steps // 4),
+        evaluate_every=min(choices.pick(20, 2_500, 1_000), max(1, steps // 2)),
+    )
+
+
+def control(choices: Choices) -> Iterator[Setup]:
+    published = {"DQN": Layer(), "DQN-Large": Layer(1280), "DQN-FTA": Layer(bound=20)}
+    added = {
+        "DQN-FTA-1": Layer(bound=1),
+        "LN-ReLU": Layer(norm=True),
+        "LN-FTA-3": Layer(bound=3, norm=True),
+    }
+    for env in choices.envs or PAPER_STEPS:
+        for agent, layer in (published | added).items():
+            config = _classic(choices, env, layer)
+            yield Setup(env, agent, config)
+            if agent in published:
+                every = choices.pick(10, 1_000, 1_000)
+                yield Setup(env, f"{agent}+target", replace(config, target_every=every))
+
+
+def bounds(choices: Choices) -> Iterator[Setup]:
+    for env in choices.envs or ["LunarLander-v3"]:
+        for ramp in "paper", "continuous":
+            for bound in 0.1, 1, 10, 100:
+                config = _classic(choices, env, Layer(bound=bound, ramp=ramp))
+                yield Setup(f"{env}, {ramp} ramp", f"FTA-{bound}", config)
+
+
+def taxi(choices: Choices) -> Iterator[Setup]:
+    episodes = choices.pick(4, 6_000, 10_000)
+    for agent, layer in {"FTA": Layer(50, 1, tiles=10), "ReLU": Layer(50)}.items():
+        config = DQN(
+            "Taxi-v4",
+            layer,
+            encoder="embedding",
+            before=(50,),
+            init="torch",
+            steps=choices.steps or 100 * episodes,
+            episodes=None if choices.steps else episodes,
+            episode_steps=100,
+            random_steps=128,
+            epsilon_decay=10_000,
+            evaluate_every=None,
+            batch=128,
+            buffer=100_000,
+            loss="huber",
+            learning_rate=1e-3,
+            weight_decay=0.01,
+            amsgrad=True,
+            target_every=choices.pick(2, 100, 100),
+            target_unit="episodes",
+        )
+        yield Setup(config.env, agent, config)
+
+
+def maze(choices: Choices) -> Iterator[Setup]:
+    layers = {"FTA": Layer(32, 2, eta=0.4), "ReLU": Layer(32), "ReLU-640": Layer(640)}
+    every = "none", *auxiliary.TASKS
+    batch = choices.pick(4, 32, 128)
+    for task in choices.auxiliaries or choices.pick(every, every[:3], every):
+        for agent, layer in layers.items():
+            config = DQN(
+                "experiments:FTAMaze-v0",
+                layer,
+                encoder="convolution",
+                before=(),
+                after=(64, 64),
+                init="torch",
+                auxiliary=None if task == "none" else task,
+                steps=choices.steps or choices.pick(40, 50_000, 450_000),
+                episodes=4_500,
+                streak=100,
+                episode_steps=choices.pick(10, 100, 100),
+                random_steps=batch,
+                epsilon=0.05,
+                epsilon_decay=20_000,
+                evaluate_every=None,
+                batch=batch,
+                weight_decay=0.01,
+                amsgrad=True,
+                target_every=1,
+                target_rate=0.005,
+            )
+            yield Setup(task, agent, config)
+
+
+def drift(choices: Choices) -> Iterator[Setup]:
+    layers = {"FTA": Layer(40, 1, 40, 1 / 40), "ReLU-50": Layer(50), "ReLU-200": Layer(200)}
+    steps = choices.steps or choices.pick(80, 20_000, 20_000)
+    rates = 1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2
+    for agent, layer in layers.items():
+        for rate in choices.pick(rates[::4], rates, rates):
+            yield Setup(f"rate {rate:g}", agent, Drift(layer, rate, steps))
+
+
+SUITES = {suite.__name__: suite for suite in (control, bounds, taxi, maze, drift)}
+
+
+def seeds(suite: str, choices: Choices) -> int:
+    return choices.pick(2, 5, 5 if suite == "maze" else 20)

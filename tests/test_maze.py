@@ -1,0 +1,73 @@
+from dataclasses import replace
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from gymnasium.utils.env_checker import check_env
+from scipy import ndimage
+
+from experiments import auxiliary, dqn, suites
+from experiments.maze import AGENT, CELLS, WALL
+from experiments.replay import Batch
+
+DOWN, RIGHT, UP, LEFT = range(4)
+
+
+def play(start, *actions):
+    env = gym.make("FTAMaze-v0")
+    env.reset(seed=0)
+    env.unwrapped.position = start
+    return [env.step(action) for action in actions]
+
+
+def test_it_passes_gymnasiums_checks():
+    check_env(gym.make("FTAMaze-v0").unwrapped)
+
+
+def test_the_published_layout():
+    walls = np.zeros((15, 15), bool)
+    walls[2, :6] = walls[2, 8:] = walls[5, 2:7] = walls[5, 9:] = walls[8, 9:] = True
+    walls[11, 2:6] = walls[11, 9:12] = walls[2:6, 5] = walls[8:, 5] = walls[8:12, [2, 9]] = True
+    image, _ = gym.make("FTAMaze-v0").reset(seed=0)
+    assert np.array_equal(image[..., WALL] == 255, walls)
+    assert (image.sum(-1) == 255).all() and image[..., AGENT].sum() == 255
+    assert np.argwhere(CELLS == "G").tolist() == [[9, 10]]
+    assert ndimage.label(~walls)[1] == 1  # every cell can reach the goal
+
+
+def test_moves_rewards_and_the_time_limit():
+    steps = play((10, 11), DOWN, LEFT, LEFT, UP)
+    places = [np.argwhere(image[..., AGENT]).tolist() for image, *_ in steps]
+    assert places == [[[10, 11]], [[10, 10]], [[10, 10]], [[9, 10]]]
+    assert [step[1:3] for step in steps] == [(0, False)] * 3 + [(1, True)]
+    assert [step[2:4] for step in play((0, 0), *[UP] * 100)[-2:]] == [(False, False), (False, True)]
+
+
+@pytest.mark.parametrize("task", auxiliary.TASKS)
+def test_what_an_auxiliary_head_learns(task):
+    config = next(suites.maze(suites.Choices("smoke", steps=1, auxiliaries=[task]))).config
+    _, network = dqn.train(replace(config, random_steps=1), [0])
+    # With the last layer's weights at 0, the head's predictions are its biases.
+    last = network.auxiliary[-1]
+    with torch.no_grad():
+        last.weight.zero_()
+        last.bias.copy_(torch.arange(last.bias.numel()) * 4 // last.bias.numel())
+    before, arrived, past = (torch.tensor(image) for image, *_ in play((7, 5), RIGHT, RIGHT, RIGHT))
+    batch = Batch(
+        torch.stack([before, arrived])[None],
+        torch.tensor([[RIGHT, RIGHT]]),
+        torch.tensor([[0.25, 0]]),
+        torch.stack([arrived, past])[None],
+        torch.tensor([[0.5, 0.5]]),
+    )
+    z, z_next = network.body(batch.observation), network.body(batch.following)
+    errors = {  # the head predicts a for action a, so 1 for RIGHT, and at most 3
+        "reward": torch.tensor([0.75, 1]),
+        "virtual-1": torch.tensor([0, 0.5]),
+        "virtual-5": torch.tensor([0] + [0.5] * 9),
+        "reconstruction": torch.arange(675) * 4 // 675 - batch.observation.flatten(2) / 255,
+        "successor": network.features(z) + network.values(z_next).argmax(-1, True) / 2 - 1,
+    }[task]
+    loss = auxiliary.loss(config, network, network, batch, z, z_next)
+    torch.testing.assert_close(loss, errors.square().mean())

@@ -1,0 +1,192 @@
+"""The experiments' command line, stored results and report."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+from conftest import FIXTURES, ROOT
+from scipy import stats
+
+from experiments import intervals, jobs, measures, report, store, suites
+from experiments.__main__ import main
+
+SMALL = "run control --budget smoke --env CartPole-v1"
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Run a command line here, with results under ``out``, and return its output."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line):
+        line += " --out out --jobs 1" if line.startswith("run") else ""
+        monkeypatch.setattr(sys, "argv", ["experiments", *line.split()])
+        main()
+        return "".join(capsys.readouterr())
+
+    return run
+
+
+def numbers(folder):
+    return {key: result["runs"] for key, result in store.load(folder / "control").items()}
+
+
+def files(folder):
+    return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.rglob("*.json")}
+
+
+def test_every_smoke_suite_and_its_report(python, command, tmp_path):
+    python(
+        ["-m", "experiments", "run", "all", "--budget", "smoke", "--out", "out"], PYTHONPATH=ROOT
+    )
+    command("report out")
+    text = (tmp_path / "out/report.md").read_text("utf-8")
+    for suite, curves in {"control": 36, "bounds": 8, "taxi": 2, "maze": 18, "drift": 15}.items():
+        section = text.split(f"## {suite}\n")[1].split("\n## ")[0]
+        rows = [line.split(" | ") for line in section.splitlines() if line.startswith("| `")]
+        assert len(rows) == curves and all(row[2] == "2" and "[" in row[3] for row in rows)
+        assert (tmp_path / f"out/{suite}.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_killed_sweep_resumes_to_the_same_numbers(command, tmp_path):
+    line = f"{SMALL} --steps 200 --agent DQN DQN-Large DQN-FTA LN-ReLU LN-FTA-3"
+    sweep = subprocess.Popen(
+        [sys.executable, "-m", "experiments", *line.split(), "--out", "out", "--jobs", "2"],
+        env=os.environ | {"PYTHONPATH": str(ROOT)},
+        start_new_session=True,
+    )
+    while not files(tmp_path) and sweep.poll() is None:
+        time.sleep(0.01)
+    os.killpg(sweep.pid, 9)
+    sweep.wait()
+    kept = files(tmp_path)
+    assert 0 < len(kept) < 5
+
+    printed = command(line)
+    assert f"{5 - len(kept)} jobs to run" in printed and "100%" in printed and "left" in printed
+    assert kept.items() < files(tmp_path).items()
+    (tmp_path / "out").rename("resumed")
+    command(line)
+    assert numbers(tmp_path / "resumed") == numbers(tmp_path / "out")
+
+
+def test_a_dask_cluster_gives_the_same_numbers(python, command, tmp_path):
+    line = f"{SMALL} --agent DQN DQN-FTA"
+    (tmp_path / "cluster.py").write_text(f"""
+import sys, distributed
+if __name__ == "__main__":
+    with distributed.LocalCluster(n_workers=1, threads_per_worker=1, dashboard_address=None) as c:
+        from experiments.__main__ import main
+        sys.argv[1:] = [*{line.split()}, "--out", "remote", "--dask", c.scheduler_address]
+        main()
+        print(c.get_client().run(lambda: "experiments.dqn" in sys.modules))
+""")
+    assert "True" in python(["cluster.py"], PYTHONPATH=ROOT)
+    command(line)
+    assert numbers(tmp_path / "remote") == numbers(tmp_path / "out") != {}
+
+
+def test_more_seeds_add_to_a_folder_and_another_configuration_does_not(command, tmp_path):
+    command(f"{SMALL} --agent DQN --seeds 1 --first-seed 1")
+    command("report out")  # one seed has no interval
+    assert "1 jobs to run" in command(f"{SMALL} --agent DQN --seeds 3")
+    assert "0 jobs to run" in command(f"{SMALL} --agent DQN --seeds 2")
+    (result,) = store.load(tmp_path / "out/control").values()
+    assert store.seeds_of(result) == [0, 1, 2]
+    assert result["config"]["steps"] == 40 and result["versions"]["numpy"] == np.__version__
+
+    before = files(tmp_path)
+    for agent in "DQN", "DQN-FTA":  # the second would share a panel with the first
+        with pytest.raises(SystemExit, match=r"DQN on CartPole-v1 .*steps is 40, not 44"):
+            command(f"{SMALL} --agent {agent} --steps 44")
+    assert files(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("run control --env Nowhere-v0", "Nowhere"),
+        ("run control --env nothing:Here-v0", "No module named 'nothing'"),
+        ("run control --env CartPole-v1 Pendulum-v1", "Discrete actions, but Pendulum-v1"),
+        ("run taxi --agent DQN", "unknown agent DQN; choose from FTA, ReLU"),
+        ("run taxi --env CartPole-v1", "--env is for"),
+        ("run taxi --auxiliary reward", "--auxiliary is for"),
+        ("run chess", "invalid choice: 'chess'"),
+        ("run taxi --seeds 0", "at least 1"),
+        ("run bounds", "Box2D is not installed"),
+        ("report nowhere", "no results in nowhere"),
+    ],
+)
+def test_bad_input_fails_before_any_job(command, tmp_path, monkeypatch, capsys, line, cause):
+    monkeypatch.setitem(sys.modules, "Box2D", None)
+    with pytest.raises(SystemExit) as stop:
+        command(line)
+    assert cause in f"{stop.value} {capsys.readouterr().err}"
+    assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda result: json.dumps(result), "repeats seed 0"),
+        (lambda result: json.dumps(result)[:50], "damaged"),
+        (lambda result: "[]", "not a result"),
+        (lambda result: json.dumps(result | {"format": 2}), "has format 2"),
+        (lambda r: json.dumps(r | {"config": r["config"] | {"gamma": 0.5}}), "gamma is 0.5"),
+    ],
+)
+def test_a_stray_file_is_named(command, tmp_path, change, cause):
+    folder = shutil.copytree(FIXTURES / "results-1/taxi", tmp_path / "out/taxi")
+    (folder / "z.json").write_text(change(json.loads(min(folder.iterdir()).read_bytes())))
+    with pytest.raises(SystemExit, match=f"z.json.*{cause}"):
+        command("report out")
+
+
+def test_a_failed_write_leaves_no_result(tmp_path):
+    result = jobs.run(jobs.Job(next(suites.drift(suites.Choices("smoke", 2))), [0]))
+    with pytest.raises(TypeError):
+        store.save(tmp_path, result | {"seconds": object()})
+    assert store.load(tmp_path) == {}
+
+
+def test_format_1_opens_whole():
+    for suite, view in report.VIEWS.items():
+        results = list(store.load(FIXTURES / "results-1" / suite).values())
+        rows = list(view.measure(results))
+        assert rows and all(np.isfinite(row.curve).all() and len(row.curve) == 2 for row in rows)
+
+
+def test_scores():
+    def result(config, *runs):
+        return [{"task": "t", "agent": "a", "config": config, "runs": runs}]
+
+    config = {"steps": 80, "evaluate_every": 10, "target_every": 5, "streak": 2}
+    (row,) = measures.evaluations(result(config, {"evaluation_return": [0, 0, 0, 0, 2, 2, 4, 8]}))
+    assert (row.scores, row.x[-1], row.target) == ({"final return": 6, "area": 2}, 80, True)
+
+    solved = {"episode_end": [10, 20, 30, 40], "episode_return": [1, 0, 1, 1]}
+    cut = {"episode_end": [10, 20, 80], "episode_return": [1, 0, 0]}
+    (row,) = measures.streaks(result(config, solved, cut))
+    assert row.scores["area"].tolist() == [7 / 8, 1 / 8] and row.notes["solved"] == "1 of 2"
+    assert row.scores["episodes"].tolist() == [4, 3]
+
+    sweep = []
+    for rate, errors in {1: [[1], [None]], 2: [[2], [4]], 3: [[3], [3]]}.items():
+        config = {"steps": 1, "learning_rate": rate, "difficulties": [0, 0.5]}
+        sweep += result(config, {"step": [1], "error": errors})
+    assert [row.notes["best rate"] for row in measures.best_rates(sweep)] == ["1", "3"]
+
+
+def test_intervals():
+    rng = np.random.default_rng(0)
+    a, b = rng.normal(size=200), rng.normal(1, 3, size=4)
+    welch = stats.ttest_ind(a[:5], b, equal_var=False).confidence_interval()
+    assert intervals.difference(a[:5], b)[1:] == pytest.approx(welch)
+    assert intervals.difference(np.ones(3), np.zeros(3)) == (1, 1, 1)
+    normal = stats.norm.interval(0.95, a.mean(), stats.sem(a))
+    assert intervals.mean(a)[1:] == pytest.approx(normal, abs=0.01)
