@@ -3,10 +3,8 @@
 import contextlib
 import multiprocessing
 import threading
-from collections.abc import Callable, Generator, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import joblib
 from tqdm import tqdm
@@ -18,11 +16,8 @@ from .suites import Setup
 
 BAR = "{desc} {percentage:3.0f}%|{bar}| {elapsed} spent, {remaining} left"
 
-
-class Running(NamedTuple):
-    results: Iterator[store.Result]  # as jobs finish
-    send: Callable[[float | None], Any]  # progress, from any worker
-    receive: Callable[[], float | None]
+Advance = Callable[[float], None]
+Results = Generator[store.Result, None, None]
 
 
 def plan(
@@ -52,46 +47,46 @@ def run(folder: Path, todo: Sequence[Job], workers: int, cluster: str | None = N
     """Only this process writes results, so a cluster needs no shared disk."""
     folder.mkdir(parents=True, exist_ok=True)
     total = sum(job.cost for job in todo)
-    with (
-        _on_cluster(todo, cluster) if cluster else _on_this_machine(todo, workers) as running,
-        tqdm(total=total, desc=f"0/{len(todo)} jobs", bar_format=BAR, smoothing=0) as bar,
-    ):
+    with tqdm(total=total, desc=f"0/{len(todo)} jobs", bar_format=BAR, smoothing=0) as bar:
 
-        def listen() -> None:
-            for cost in iter(running.receive, None):
-                bar.update(min(cost, total - bar.n))
+        def advance(cost: float) -> None:
+            bar.update(min(cost, total - bar.n))
 
-        listener = threading.Thread(target=listen, daemon=True)
-        listener.start()
-        try:
-            for done, result in enumerate(running.results, 1):
+        results = _on_cluster(todo, cluster, advance) if cluster else _here(todo, workers, advance)
+        with contextlib.closing(results):
+            for done, result in enumerate(results, 1):
                 store.save(folder, result)
                 bar.set_description_str(f"{done}/{len(todo)} jobs")
-        finally:
-            running.send(None)
-            listener.join()
 
 
-@contextlib.contextmanager
-def _on_this_machine(todo: Sequence[Job], workers: int) -> Iterator[Running]:
+def _here(todo: Sequence[Job], workers: int, advance: Advance) -> Results:
     # If this process is killed, the pipe breaks, and that stops the workers.
     reader, writer = multiprocessing.Pipe(duplex=False)
 
-    def results() -> Generator[store.Result]:
-        parallel = joblib.Parallel(workers, return_as="generator_unordered", batch_size=1)
-        yield from parallel(joblib.delayed(jobs.run)(job, writer.send) for job in todo)
+    def listen() -> None:
+        for cost in iter(reader.recv, None):
+            advance(cost)
 
-    with reader, writer, contextlib.closing(results()) as finished:
-        yield Running(finished, writer.send, reader.recv)
+    listener = threading.Thread(target=listen, daemon=True)
+    listener.start()
+    parallel = joblib.Parallel(workers, return_as="generator_unordered", batch_size=1)
+    with reader, writer:
+        try:
+            yield from parallel(joblib.delayed(jobs.run)(job, writer.send) for job in todo)
+        finally:
+            writer.send(None)
+            listener.join()
 
 
-@contextlib.contextmanager
-def _on_cluster(todo: Sequence[Job], address: str) -> Iterator[Running]:
-    # Not through joblib, which runs jobs here if the cluster has only one thread so far.
+def _on_cluster(todo: Sequence[Job], address: str, advance: Advance) -> Results:
+    # Not through joblib, which runs the jobs here if the cluster has only one thread so far.
     import distributed
 
+    def run_there(job: Job, topic: str) -> store.Result:
+        return jobs.run(job, lambda cost: distributed.get_worker().log_event(topic, cost))
+
     with distributed.Client(address, timeout=10) as client:
-        queue = distributed.Queue()
-        futures = [client.submit(partial(jobs.run, job, queue.put), pure=False) for job in todo]
-        results = (future.result() for future in distributed.as_completed(futures))
-        yield Running(results, queue.put, queue.get)
+        client.subscribe_topic(client.id, lambda event: advance(event[1]))
+        futures = [client.submit(run_there, job, client.id, pure=False) for job in todo]
+        for future in distributed.as_completed(futures):
+            yield future.result()

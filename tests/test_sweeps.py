@@ -83,10 +83,12 @@ if __name__ == "__main__":
     with distributed.LocalCluster(n_workers=1, threads_per_worker=1, dashboard_address=None) as c:
         from experiments.__main__ import main
         sys.argv[1:] = [*{line.split()}, "--out", "remote", "--dask", c.scheduler_address]
+        sys.stderr = sys.stdout
         main()
         print(c.get_client().run(lambda: "experiments.dqn" in sys.modules))
 """)
-    assert "True" in python(["cluster.py"], PYTHONPATH=ROOT)
+    printed = python(["cluster.py"], PYTHONPATH=ROOT)
+    assert "True}" in printed and "100%" in printed
     command(line)
     assert numbers(tmp_path / "remote") == numbers(tmp_path / "out") != {}
 
