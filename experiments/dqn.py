@@ -106,9 +106,9 @@ def loss(config: DQN, network: QNetwork, target: QNetwork, batch: Batch) -> torc
 
 def act(network: QNetwork, observations: np.ndarray, epsilon: float, draw: np.ndarray) -> list[int]:
     """ε-greedy actions, from two uniform numbers per seed."""
-    actions = (draw[:, 1] * network.actions).astype(int)
-    if epsilon < 1:
-        actions = np.where(draw[:, 0] < epsilon, actions, network.greedy(observations))
+    explore, actions = draw[:, 0] < epsilon, (draw[:, 1] * network.actions).astype(int)
+    if not explore.all():
+        actions = np.where(explore, actions, network.greedy(observations))
     return actions.tolist()
 
 

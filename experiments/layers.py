@@ -3,13 +3,11 @@
 Inputs are ``(seeds, batch, …)``. Each seed's weights come from its own generator.
 """
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from fta_adapters.torch import fta_matmul
 from fta_core import Tiling
@@ -67,27 +65,3 @@ class Embedding(nn.Module):
 
     def forward(self, states: Tensor) -> Tensor:
         return self.weight.gather(1, states[..., None].expand(-1, -1, self.weight.shape[-1]))
-
-
-class Convolutions(nn.Module):
-    """The maze's encoder: 15×15×3 bytes → 1,024 numbers."""
-
-    LAYERS = (3, 32, 1, 1), (32, 16, 2, 2)  # inputs, outputs, stride, padding
-    KERNEL, OUTPUTS = 4, 8 * 8 * 16
-
-    def __init__(self, rngs: Generators) -> None:
-        super().__init__()
-        self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
-        for inputs, outputs, _, _ in self.LAYERS:
-            field = self.KERNEL, self.KERNEL, inputs  # channels last, which is faster
-            self.weights.append(uniform(rngs, math.prod(field) ** -0.5, outputs, *field))
-            self.biases.append(uniform(rngs, math.prod(field) ** -0.5, outputs))
-
-    def forward(self, images: Tensor) -> Tensor:
-        return torch.stack([self._encode(seed, x / 255) for seed, x in enumerate(images)])
-
-    def _encode(self, seed: int, x: Tensor) -> Tensor:
-        x = x.movedim(-1, 1)
-        for weight, bias, layer in zip(self.weights, self.biases, self.LAYERS, strict=True):
-            x = functional.conv2d(x, weight[seed].movedim(-1, 1), bias[seed], *layer[2:]).relu_()
-        return x.movedim(1, -1).flatten(1)

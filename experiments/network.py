@@ -11,8 +11,9 @@ from torch import Tensor, nn
 from fta_core import fta, overflow
 from fta_core._diagnose import ACTIVE
 
+from . import convolutions
 from .config import DQN, Layer
-from .layers import Chain, Convolutions, Embedding, Generators, Linear
+from .layers import Chain, Embedding, Generators, Linear
 
 EMBEDDING = 4
 AUXILIARY_HIDDEN = 64, 64
@@ -51,7 +52,7 @@ class QNetwork(nn.Module):
         if config.encoder == "embedding":
             encoder, inputs = [Embedding(rngs, inputs, EMBEDDING)], EMBEDDING
         elif config.encoder == "convolution":
-            encoder, inputs = [Convolutions(rngs)], Convolutions.OUTPUTS
+            encoder, inputs = [convolutions.Convolutions(rngs)], convolutions.OUTPUTS
         paper = config.init == "paper"
         hidden = body(rngs, [inputs, *config.before], config.layer, paper)
         self.body = Chain(*encoder, *hidden)

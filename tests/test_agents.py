@@ -12,7 +12,6 @@ from torch import nn
 from experiments import dqn, drift, environments
 from experiments.adam import Adam
 from experiments.config import DQN, Drift, Layer
-from experiments.layers import Convolutions
 from experiments.replay import Replay
 from fta_adapters.torch import FTA
 from fta_core import diagnose
@@ -145,16 +144,6 @@ def test_the_network_is_the_papers_and_its_sparsity_is_that_of_diagnose():
     found, report = network.sparsity(x), diagnose(z, network.tiling)
     expected = report.instance_sparsity, report.overlap_sparsity, report.below + report.above
     assert np.ravel(list(found.values())) == pytest.approx(expected) and min(expected) > 0
-
-
-def test_convolutions_are_torchs():
-    ours = Convolutions([np.random.default_rng(seed) for seed in range(2)])
-    convs = nn.Conv2d(3, 32, 4, 1, 1), nn.Conv2d(32, 16, 4, 2, 2)
-    for conv, weight, bias in zip(convs, ours.weights, ours.biases, strict=True):
-        conv.load_state_dict({"weight": weight[1].permute(0, 3, 1, 2), "bias": bias[1]})
-    images = torch.randint(256, (2, 5, 15, 15, 3), generator=torch.manual_seed(0)).byte()
-    expected = convs[1](convs[0](images[1].permute(0, 3, 1, 2) / 255).relu()).relu()
-    torch.testing.assert_close(ours(images)[1], expected.permute(0, 2, 3, 1).flatten(1))
 
 
 @pytest.mark.parametrize(("decay", "amsgrad"), [(0, False), (0.01, True)])

@@ -8,6 +8,7 @@ from gymnasium.utils.env_checker import check_env
 from scipy import ndimage
 
 from experiments import auxiliary, dqn, suites
+from experiments.convolutions import Convolutions
 from experiments.maze import AGENT, CELLS, WALL
 from experiments.replay import Batch
 
@@ -42,6 +43,24 @@ def test_moves_rewards_and_the_time_limit():
     assert places == [[[10, 11]], [[10, 10]], [[10, 10]], [[9, 10]]]
     assert [step[1:3] for step in steps] == [(0, False)] * 3 + [(1, True)]
     assert [step[2:4] for step in play((0, 0), *[UP] * 100)[-2:]] == [(False, False), (False, True)]
+
+
+def test_the_encoder_gives_the_values_and_gradients_of_torchs_convolutions():
+    every = np.array([play(tuple(cell), UP)[0][0] for cell in np.argwhere(CELLS != "#")])
+    env = gym.make("FTAMaze-v0")
+    images = torch.tensor(np.stack([every, [env.reset(seed=n)[0] for n in range(len(every))]]))
+    encoder = Convolutions([np.random.default_rng(seed) for seed in range(2)]).double()
+    plain = []
+    for seed, x in enumerate(images.permute(0, 1, 4, 2, 3).double() / 255):
+        for layer, stride in (encoder.first, 1), (encoder.second, 2):
+            weight = layer.weight[seed].unflatten(0, (4, 4, -1)).permute(3, 2, 0, 1)
+            x = torch.conv2d(x, weight, layer.bias[seed, 0], stride, padding=stride).relu()
+        plain.append(x.permute(0, 2, 3, 1).flatten(1))
+    found = [
+        [y, *torch.autograd.grad(y.square().sum(), [*encoder.parameters()])]
+        for y in (encoder(images), torch.stack(plain))
+    ]
+    torch.testing.assert_close(*found)
 
 
 @pytest.mark.parametrize("task", auxiliary.TASKS)
