@@ -43,6 +43,8 @@ def plan(args: argparse.Namespace) -> dict[str, list[Job]]:
         raise ValueError("--env is for the suites control and bounds")
     if args.auxiliary and args.suite != "maze":
         raise ValueError("--auxiliary is for the suite maze")
+    if args.agent and args.suite == "all":
+        raise ValueError("--agent is for one suite at a time")
     choices, plans = suites.Choices(args.budget, args.steps, args.env, args.auxiliary), {}
     for name in suites.SUITES if args.suite == "all" else [args.suite]:
         seeds = [args.first_seed + n for n in range(args.seeds or suites.seeds(name, choices))]

@@ -35,7 +35,7 @@ class DQN:
     encoder: Literal["flatten", "embedding", "convolution"] = "flatten"
     before: tuple[int, ...] = (64,)
     after: tuple[int, ...] = ()
-    init: Literal["paper", "torch"] = "paper"  # paper: Glorot, no bias, a last layer in ±0.003
+    init: Literal["paper", "torch"] = "paper"  # paper: Glorot, biases 0, the last in ±0.003
     auxiliary: str | None = None  # a name in auxiliary.TASKS
 
     # A run ends at the first of these.

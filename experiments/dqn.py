@@ -87,8 +87,10 @@ def train(
         if not running:
             break
 
-    for env in envs:
+    for i, env in enumerate(envs):
         env.close()
+        if not all(weights[i].isfinite().all() for weights in network.parameters()):
+            logs[i]["diverged_by"].append(step)
     return logs, network
 
 

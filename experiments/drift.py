@@ -44,7 +44,7 @@ def train(
     errors, checks = [], []
     for step, x in enumerate(torch.tensor(inputs).float()[..., None, None], 1):
         adam.minimize((network(x) - truth(x)).square().sum())
-        if step * CHECKS % config.steps < CHECKS:
+        if step * CHECKS % config.steps < CHECKS:  # evenly spaced, and at the last step
             with torch.no_grad():
                 errors.append((network(test) - truth(test)).square().mean((1, 2)))
             checks.append(step)

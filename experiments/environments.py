@@ -13,7 +13,7 @@ def make(config: DQN) -> gym.Env:
     """Actions count from 0. A ValueError names what stops DQN from running here."""
     try:
         env = gym.make(config.env, max_episode_steps=config.episode_steps, disable_env_checker=True)
-    except (gym.error.Error, ImportError, ValueError) as error:
+    except (gym.error.Error, ImportError, TypeError, ValueError) as error:
         raise ValueError(f"cannot make the environment {config.env}: {error}") from error
     actions, space = env.action_space, env.observation_space
     if not isinstance(actions, spaces.Discrete):

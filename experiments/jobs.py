@@ -26,15 +26,17 @@ class Job(NamedTuple):
         if not isinstance(config, DQN):
             each = len(config.difficulties) * width**2 / 2e8
         elif config.encoder == "convolution":
-            each = config.batch * (2.5e-4 + width * 2e-7)
+            each = config.batch * 1e-4 + width * 1.5e-5
         else:
             each = config.batch * (width + 90 * (config.layer.bound is not None)) * 3e-8
         return config.steps * (0.002 + each * len(self.seeds))
 
 
 def stack_size(setup: Setup) -> int:
-    """Seeds per job. Convolutions gain nothing from stacking, and their runs end far apart."""
-    return 1 if isinstance(setup.config, DQN) and setup.config.encoder == "convolution" else 20
+    """Seeds per job: fewer where a stack gains little, or where its runs would end far apart."""
+    if isinstance(setup.config, DQN) and setup.config.streak:
+        return 1
+    return 5 if setup.config.layer.width > 500 else 20
 
 
 def run(job: Job, advance: Callable[[float], None] = lambda cost: None) -> store.Result:

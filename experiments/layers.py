@@ -15,8 +15,8 @@ from fta_core import Tiling
 Generators = Sequence[np.random.Generator]
 
 
-def uniform(rngs: Generators, bound: float, *shape: int) -> nn.Parameter:
-    values = np.stack([rng.uniform(-bound, bound, shape) for rng in rngs])
+def uniform(rngs: Generators, spread: float, *shape: int) -> nn.Parameter:
+    values = np.stack([rng.uniform(-spread, spread, shape) for rng in rngs])
     return nn.Parameter(torch.tensor(values, dtype=torch.float32))
 
 
@@ -32,7 +32,7 @@ class Chain(nn.Sequential):
 class Linear(nn.Module):
     """With a tiling, FTA and the linear layer after it, fused.
 
-    Weights start in ±``bound`` and biases at 0. With no bound, both start as torch's do.
+    Weights start in ±``spread`` and biases at 0. With no spread, both start as torch's do.
     """
 
     def __init__(
@@ -40,7 +40,7 @@ class Linear(nn.Module):
         rngs: Generators,
         inputs: int,
         outputs: int,
-        bound: float | None = None,
+        spread: float | None = None,
         tiling: Tiling | None = None,
     ) -> None:
         super().__init__()
@@ -48,8 +48,8 @@ class Linear(nn.Module):
         self.tiling = tiling
         self.transposed = not tiling and rows > 100 * outputs  # such a product is then 4× faster
         shape = (outputs, rows) if self.transposed else (rows, outputs)
-        self.weight = uniform(rngs, bound or rows**-0.5, *shape)
-        self.bias = uniform(rngs, 0 if bound else rows**-0.5, 1, outputs)
+        self.weight = uniform(rngs, spread or rows**-0.5, *shape)
+        self.bias = uniform(rngs, 0 if spread else rows**-0.5, 1, outputs)
 
     def forward(self, x: Tensor) -> Tensor:
         if self.tiling:

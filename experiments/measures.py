@@ -57,29 +57,29 @@ def evaluations(results: list[Result]) -> Iterator[Row]:
 
 
 def episodes(results: list[Result]) -> Iterator[Row]:
-    for result in results:
-        returns = _table(result, "episode_return")
-        row = _returns(result, returns, 1)
-        row.scores["last 500 episodes"] = returns[:, -500:].mean(1)
-        row.notes["episodes"] = f"{returns.shape[1]:,}"
+    """Up to the last episode that every run has played."""
+    tables = [_table(result, "episode_return") for result in results]
+    horizon = min(returns.shape[1] for returns in tables)
+    for result, returns in zip(results, tables, strict=True):
+        row = _returns(result, returns[:, :horizon], 1)
+        if horizon >= 6_000:  # where the published figure is read
+            row.scores["episodes 5,501 to 6,000"] = returns[:, 5_500:6_000].mean(1)
+        row.notes["episodes"] = f"{horizon if np.isfinite(row.curve).all() else 0:,}"
         yield row
 
 
 def streaks(results: list[Result]) -> Iterator[Row]:
-    """A run that ends its streak counts as a success from then on; one that never does, is cut."""
-    for result in results:
-        config, curves, counts, solved = result["config"], [], [], 0
-        for run in result["runs"]:
-            ends, wins = run.get("episode_end", []), run.get("episode_return", [])
-            done = sum(wins[-config["streak"] :]) == config["streak"]
-            # Each step takes the outcome of its episode, and any later ones that of the last.
-            episode = np.searchsorted(ends[:-1], np.arange(1, config["steps"] + 1))
-            curves.append(np.array(wins or [0.0])[episode])
-            counts.append(len(wins))
-            solved += done
-        row = _returns(result, np.array(curves), 1)
-        row.scores["episodes"] = np.array(counts, float)
-        row.notes = {"solved": f"{solved} of {len(counts)}", "steps": f"{config['steps']:,}"}
+    """Up to the last episode that every unsolved run has played. Solved runs go on succeeding."""
+    streak = results[0]["config"]["streak"]
+    logs = [[run.get("episode_return", [0]) for run in result["runs"]] for result in results]
+    every = [wins for runs in logs for wins in runs]
+    unsolved = [len(wins) for wins in every if sum(wins[-streak:]) < streak]
+    horizon = min(unsolved, default=max(map(len, every)))
+    for result, runs in zip(results, logs, strict=True):
+        row = _returns(result, np.array([(wins + [1] * horizon)[:horizon] for wins in runs]), 1)
+        row.scores["episodes needed"] = np.minimum([len(wins) for wins in runs], horizon)
+        solved = sum(len(wins) <= horizon and sum(wins[-streak:]) == streak for wins in runs)
+        row.notes = {"solved": f"{solved} of {len(runs)}", "episodes allowed": f"{horizon:,}"}
         yield row
 
 
@@ -95,7 +95,10 @@ def best_rates(results: list[Result]) -> Iterator[Row]:
             notes = {"best rate": f"{config['learning_rate']:g}", "steps": f"{config['steps']:,}"}
             found.setdefault(key, []).append(Row(*key, x, _binned(error), scores, dict(notes)))
     for rows in found.values():
-        yield min(rows, key=lambda r: np.nan_to_num(r.scores["final error"].mean(), nan=np.inf))
+        best = min(rows, key=lambda r: np.nan_to_num(r.scores["final error"].mean(), nan=np.inf))
+        rates = sorted(float(row.notes["best rate"]) for row in rows)
+        best.notes["rates tried"] = f"{len(rates)}, from {rates[0]:g} to {rates[-1]:g}"
+        yield best
 
 
 Measure = Callable[[list[Result]], Iterator[Row]]

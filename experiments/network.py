@@ -23,19 +23,21 @@ def body(rngs: Generators, sizes: Sequence[int], layer: Layer, glorot: bool) -> 
     """ReLU layers of these sizes, then the layer under test. FTA is left to the head to fuse."""
     modules = Chain()
     for inputs, outputs in itertools.pairwise([*sizes, layer.width]):
-        bound = (6 / (inputs + outputs)) ** 0.5 if glorot else None
-        modules.extend([Linear(rngs, inputs, outputs, bound), nn.ReLU(inplace=True)])
+        spread = (6 / (inputs + outputs)) ** 0.5 if glorot else None
+        modules.extend([Linear(rngs, inputs, outputs, spread), nn.ReLU(inplace=True)])
     modules.pop(-1)
     if layer.norm:
         modules.append(nn.LayerNorm(layer.width, elementwise_affine=False))
     return modules.append(nn.ReLU(inplace=True)) if layer.bound is None else modules
 
 
-def head(rngs: Generators, layer: Layer, sizes: Sequence[int], bound: float | None = None) -> Chain:
+def head(
+    rngs: Generators, layer: Layer, sizes: Sequence[int], spread: float | None = None
+) -> Chain:
     """From the body's output through layers of these sizes, with ReLU between them."""
-    modules = Chain(Linear(rngs, layer.width, sizes[0], bound, layer.tiling()))
+    modules = Chain(Linear(rngs, layer.width, sizes[0], spread, layer.tiling()))
     for inputs, outputs in itertools.pairwise(sizes):
-        modules.extend([nn.ReLU(inplace=True), Linear(rngs, inputs, outputs, bound)])
+        modules.extend([nn.ReLU(inplace=True), Linear(rngs, inputs, outputs, spread)])
     return modules
 
 

@@ -13,10 +13,12 @@ INTRODUCTION = """# Results
 
 Written by `python -m experiments report`. Curves are dashed where there is a target network.
 
-Bands and brackets are 95% intervals over seeds: a percentile bootstrap for a mean, and Welch's t
-for a difference, which is bold if its interval excludes 0. "Final" is the mean over the last
-quarter of a run, or the last eighth in drift.
-"Area" is the area under the curve, divided by its length.
+Bands and brackets are 95% intervals over seeds. A mean has a percentile bootstrap, which is too
+narrow for few seeds: with 5, it covers about 84%. A difference has Welch's t, and is bold if that
+excludes 0. Nothing corrects for the number of comparisons, so one in 20 may be bold by chance.
+
+"Final" is the mean over the last quarter of a run, or the last eighth in drift. "Area" is the area
+under the curve, divided by its length.
 """
 
 
@@ -61,12 +63,12 @@ VIEWS = {
     "taxi": View(measures.episodes, "episodes", "training return", ["ReLU FTA"], ["FTA − ReLU"]),
     "maze": View(
         measures.streaks,
-        "steps",
-        "share of steps in successful episodes",
+        "episodes",
+        "training return",
         ["ReLU ReLU-640 FTA"],
         ["FTA − ReLU", "FTA − ReLU-640", "reward − none", "virtual-1 − none"],
-        "Episodes are counted until 100 successes in a row. A run that is not solved within its "
-        "steps counts the episodes that it played, so its mean is a lower bound.",
+        "A run is solved at 100 successes in a row, and counts as succeeding from then on. An "
+        "unsolved run counts as needing the episodes allowed, which understates its need.",
     ),
     "drift": View(
         measures.best_rates,
@@ -74,6 +76,7 @@ VIEWS = {
         "squared error",
         ["ReLU-50 ReLU-200 FTA"],
         ["FTA − ReLU-50", "FTA − ReLU-200", "difficulty 0.98 − difficulty 0"],
+        "Each row has the learning rate with the least final error on these same seeds.",
     ),
 }
 
@@ -81,7 +84,7 @@ VIEWS = {
 def write(folder: Path) -> Path:
     found = {suite: list(store.load(folder / suite).values()) for suite in VIEWS}
     if not any(found.values()):
-        raise ValueError(f"there are no results in {folder}")
+        raise ValueError(f"there are no results in {folder}: give the --out folder of a run")
     sections = [_section(folder, suite, results) for suite, results in found.items() if results]
     path = folder / "report.md"
     path.write_text("\n".join([INTRODUCTION, *sections]), "utf-8")
@@ -95,10 +98,18 @@ def _section(folder: Path, suite: str, results: list[store.Result]) -> str:
     rows = sorted(view.measure(results), key=lambda row: (row.task, order[row.agent]))
     figures.draw(rows, groups, view.x, view.y).savefig(folder / f"{suite}.png", dpi=100)
     minutes = sum(result["seconds"] for result in results) / 60
+    versions = sorted({" ".join(item) for result in results for item in result["versions"]})
     parts = [
         f"## {suite}",
         f"![Learning curves of {suite}]({suite}.png)",
-        f"The runs took {minutes:,.0f} minutes of one core. {view.remark}".strip(),
+        f"The runs took {minutes:,.0f} minutes of one core, with {', '.join(versions)}.",
+        view.remark,
+        *(
+            f"{result['agent']} diverged on `{result['task']}` with seed {run['seed']}; it is kept."
+            for result in results
+            for run in result["runs"]
+            if "diverged_by" in run
+        ),
         _markdown([_scores(row) for row in rows]),
         _markdown([line for pair in view.pairs for line in _differences(rows, pair)]),
     ]
@@ -133,8 +144,8 @@ def _estimate(found: intervals.Estimate) -> str:
 
 
 def _number(x: float) -> str:
-    digits = 0 if abs(x) >= 10 else 1 if abs(x) >= 1 else 3
-    return "" if np.isnan(x) else f"{x:z,.{digits}f}".replace("-", "−")
+    text = f"{x:,.0f}" if abs(x) >= 10 else np.format_float_positional(x, 2, True, False, "-")
+    return "" if np.isnan(x) else text.replace("-", "−")
 
 
 def _markdown(lines: Sequence[dict[str, str]]) -> str:

@@ -52,23 +52,33 @@ def _rounded(x: Any) -> Any:
 
 def load(folder: Path) -> dict[tuple[str, str], Result]:
     """A suite's results by task and agent, each with the runs of all its files in seed order."""
-    found: dict[tuple[str, str], Result] = {}
+    found: dict[tuple[str, str], list[tuple[Path, Result]]] = {}
     for path in sorted(folder.glob("*.json")):
         new = _read(path)
-        old = found.setdefault((new["task"], new["agent"]), new | {"runs": [], "seconds": 0})
-        refuse_mixing(path, new["config"], old["config"])
-        if twice := set(seeds_of(old)) & set(seeds_of(new)):
-            raise ValueError(f"{path} repeats seed {min(twice)} of another file: remove one")
-        old["runs"] = sorted(old["runs"] + new["runs"], key=lambda run: run["seed"])
-        old["seconds"] += new["seconds"]
-    return found
+        parts = found.setdefault((new["task"], new["agent"]), [])
+        for other, old in parts:
+            refuse_mixing(f"{path}, beside {other.name},", new["config"], old["config"])
+            if twice := set(seeds_of(old)) & set(seeds_of(new)):
+                raise ValueError(f"{path} repeats seed {min(twice)} of {other.name}: remove one")
+        parts.append((path, new))
+    return {key: _joined([result for _, result in parts]) for key, parts in found.items()}
+
+
+def _joined(parts: list[Result]) -> Result:
+    return parts[0] | {
+        "runs": sorted(
+            (run for part in parts for run in part["runs"]), key=lambda run: run["seed"]
+        ),
+        "seconds": sum(part["seconds"] for part in parts),
+        "versions": sorted({item for part in parts for item in part["versions"].items()}),
+    }
 
 
 def seeds_of(result: Result) -> Iterable[int]:
     return [run["seed"] for run in result["runs"]]
 
 
-def refuse_mixing(where: object, stored: dict[str, Any], other: dict[str, Any]) -> None:
+def refuse_mixing(where: str, stored: dict[str, Any], other: dict[str, Any]) -> None:
     changes = [
         f"{key} is {stored.get(key)}, not {other.get(key)}"
         for key in stored | other

@@ -17,6 +17,7 @@ class Setup(NamedTuple):
     task: str
     agent: str
     config: Config
+    chosen: bool = True  # if not, it only has to agree with what a folder already holds
 
 
 class Choices(NamedTuple):
@@ -41,7 +42,7 @@ PAPER_STEPS = {
 
 def _classic(choices: Choices, env: str, layer: Layer) -> DQN:
     steps = choices.steps or choices.pick(40, 100_000, PAPER_STEPS.get(env, 400_000))
-    limit = 2_000 if env == "MountainCar-v0" else None
+    limit = 2_000 if env in ("MountainCar-v0", "MountainCar") else None
     return DQN(
         env,
         layer,
@@ -106,8 +107,9 @@ def taxi(choices: Choices) -> Iterator[Setup]:
 def maze(choices: Choices) -> Iterator[Setup]:
     layers = {"FTA": Layer(32, 2, eta=0.4), "ReLU": Layer(32), "ReLU-640": Layer(640)}
     every = "none", *auxiliary.TASKS
-    batch = choices.pick(4, 32, 128)
-    for task in choices.auxiliaries or choices.pick(every, every[:3], every):
+    chosen = choices.auxiliaries or choices.pick(every, every[:3], every)
+    batch, episodes = choices.pick(4, 32, 128), choices.pick(4, 600, 4_500)
+    for task in every:
         for agent, layer in layers.items():
             config = DQN(
                 "experiments:FTAMaze-v0",
@@ -117,8 +119,8 @@ def maze(choices: Choices) -> Iterator[Setup]:
                 after=(64, 64),
                 init="torch",
                 auxiliary=None if task == "none" else task,
-                steps=choices.steps or choices.pick(40, 50_000, 450_000),
-                episodes=4_500,
+                steps=choices.steps or 100 * episodes,
+                episodes=None if choices.steps else episodes,
                 streak=100,
                 episode_steps=choices.pick(10, 100, 100),
                 random_steps=batch,
@@ -131,7 +133,7 @@ def maze(choices: Choices) -> Iterator[Setup]:
                 target_every=1,
                 target_rate=0.005,
             )
-            yield Setup(task, agent, config)
+            yield Setup(task, agent, config, task in chosen)
 
 
 def drift(choices: Choices) -> Iterator[Setup]:

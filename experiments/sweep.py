@@ -37,7 +37,7 @@ def plan(
             where = f"{setup.agent} on {setup.task} in {folder}"
             store.refuse_mixing(where, old["config"], store.describe(setup.config))
             missing = sorted(set(seeds).difference(store.seeds_of(old)))
-        if setup.agent in (agents or known):
+        if setup.chosen and setup.agent in (agents or known):
             size = jobs.stack_size(setup)
             todo += [Job(setup, missing[i : i + size]) for i in range(0, len(missing), size)]
     return sorted(todo, key=lambda job: -job.cost)
@@ -85,7 +85,11 @@ def _on_cluster(todo: Sequence[Job], address: str, advance: Advance) -> Results:
     def run_there(job: Job, topic: str) -> store.Result:
         return jobs.run(job, lambda cost: distributed.get_worker().log_event(topic, cost))
 
-    with distributed.Client(address, timeout=10) as client:
+    try:
+        client = distributed.Client(address, timeout=10)
+    except (OSError, ValueError) as error:
+        raise ConnectionError(f"cannot reach a Dask scheduler at {address}: {error}") from error
+    with client:
         client.subscribe_topic(client.id, lambda event: advance(event[1]))
         futures = [client.submit(run_there, job, client.id, pure=False) for job in todo]
         for future in distributed.as_completed(futures):

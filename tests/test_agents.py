@@ -118,6 +118,11 @@ def test_any_observations_and_no_time_limit(env, monkeypatch):
     assert np.isfinite(log["evaluation_return"]).tolist() == [True]
 
 
+def test_divergence_is_recorded():
+    assert "diverged_by" not in dqn.train(CARTPOLE, [0])[0][0]
+    assert dqn.train(replace(CARTPOLE, gamma=np.inf), [0])[0][0]["diverged_by"] == [60]
+
+
 def test_epsilon():
     assert [dqn.epsilon(CARTPOLE, step) for step in (50, 51)] == [1, 0.1]
     decaying = replace(CARTPOLE, epsilon_decay=1000)

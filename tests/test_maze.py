@@ -65,8 +65,9 @@ def test_the_encoder_gives_the_values_and_gradients_of_torchs_convolutions():
 
 @pytest.mark.parametrize("task", auxiliary.TASKS)
 def test_what_an_auxiliary_head_learns(task):
-    config = next(suites.maze(suites.Choices("smoke", steps=1, auxiliaries=[task]))).config
-    _, network = dqn.train(replace(config, random_steps=1), [0])
+    config = next(suites.maze(suites.Choices("smoke", steps=1))).config
+    config = replace(config, auxiliary=task)
+    _, network = dqn.train(config, [0])
     # With the last layer's weights at 0, the head's predictions are its biases.
     last = network.auxiliary[-1]
     with torch.no_grad():

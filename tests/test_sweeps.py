@@ -100,13 +100,17 @@ def test_more_seeds_add_to_a_folder_and_another_configuration_does_not(command, 
     assert "0 jobs to run" in command(f"{SMALL} --agent DQN --seeds 2")
     (result,) = store.load(tmp_path / "out/control").values()
     assert store.seeds_of(result) == [0, 1, 2]
-    assert result["config"]["steps"] == 40 and result["versions"]["numpy"] == np.__version__
+    assert result["config"]["steps"] == 40 and ("numpy", np.__version__) in result["versions"]
 
     before = files(tmp_path)
     for agent in "DQN", "DQN-FTA":  # the second would share a panel with the first
         with pytest.raises(SystemExit, match=r"DQN on CartPole-v1 .*steps is 40, not 44"):
             command(f"{SMALL} --agent {agent} --steps 44")
     assert files(tmp_path) == before
+
+    command("run maze --budget smoke --auxiliary none --agent ReLU --seeds 1")
+    with pytest.raises(SystemExit, match="batch is 4, not 32"):  # the report subtracts these tasks
+        command("run maze --steps 5 --auxiliary reward")
 
 
 @pytest.mark.parametrize(
@@ -171,11 +175,14 @@ def test_scores():
     (row,) = measures.evaluations(result(config, {"evaluation_return": [0, 0, 0, 0, 2, 2, 4, 8]}))
     assert (row.scores, row.x[-1], row.target) == ({"final return": 6, "area": 2}, 80, True)
 
-    solved = {"episode_end": [10, 20, 30, 40], "episode_return": [1, 0, 1, 1]}
-    cut = {"episode_end": [10, 20, 80], "episode_return": [1, 0, 0]}
-    (row,) = measures.streaks(result(config, solved, cut))
-    assert row.scores["area"].tolist() == [7 / 8, 1 / 8] and row.notes["solved"] == "1 of 2"
-    assert row.scores["episodes"].tolist() == [4, 3]
+    solved, late, never = (
+        {"episode_return": wins} for wins in ([0, 1, 1], [0] * 5 + [1, 1], [1, 0] * 2)
+    )
+    good, poor = measures.streaks(result(config, solved, late) + result(config, never))
+    assert good.scores["area"].tolist() == [3 / 4, 0] and good.notes["solved"] == "1 of 2"
+    assert [*good.scores["episodes needed"], *poor.scores["episodes needed"]] == [3, 4, 4]
+    rows = measures.episodes(result(config, solved) + result(config, late))
+    assert [row.curve.tolist() for row in rows] == [[[0, 1, 1]], [[0, 0, 0]]]
 
     sweep = []
     for rate, errors in {1: [[1], [None]], 2: [[2], [4]], 3: [[3], [3]]}.items():
