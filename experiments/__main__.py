@@ -1,4 +1,4 @@
-"""Rerun the published FTA experiments, and report on the results. See docs/experiments.md."""
+"""Rerun the published FTA experiments, and report on them. See docs/running-experiments.md."""
 
 import argparse
 import sys

@@ -71,34 +71,39 @@ def episodes(results: list[Result]) -> Iterator[Row]:
 def streaks(results: list[Result]) -> Iterator[Row]:
     """Up to the last episode that every unsolved run has played. Solved runs go on succeeding."""
     streak = results[0]["config"]["streak"]
+
+    def is_solved(wins: list[float]) -> bool:
+        return sum(wins[-streak:]) == streak
+
     logs = [[run.get("episode_return", [0]) for run in result["runs"]] for result in results]
     every = [wins for runs in logs for wins in runs]
-    unsolved = [len(wins) for wins in every if sum(wins[-streak:]) < streak]
+    unsolved = [len(wins) for wins in every if not is_solved(wins)]
     horizon = min(unsolved, default=max(map(len, every)))
     for result, runs in zip(results, logs, strict=True):
         row = _returns(result, np.array([(wins + [1] * horizon)[:horizon] for wins in runs]), 1)
         row.scores["episodes needed"] = np.minimum([len(wins) for wins in runs], horizon)
-        solved = sum(len(wins) <= horizon and sum(wins[-streak:]) == streak for wins in runs)
+        solved = sum(is_solved(wins[:horizon]) for wins in runs)
         row.notes = {"solved": f"{solved} of {len(runs)}", "episodes allowed": f"{horizon:,}"}
         yield row
 
 
 def best_rates(results: list[Result]) -> Iterator[Row]:
     """For each agent and difficulty, the learning rate with the least final error."""
-    found: dict[tuple[str, str], list[Row]] = {}
+    found: dict[tuple[str, str], dict[float, Row]] = {}
     for result in results:
         config, x = result["config"], _binned(_table(result, "step")[0])
         errors = _table(result, "error").swapaxes(0, 1)
         for difficulty, error in zip(config["difficulties"], errors, strict=True):
             key = f"difficulty {difficulty}", result["agent"]
             scores = {"final error": _last(error, 1 / 8), "area": error.mean(1)}
-            notes = {"best rate": f"{config['learning_rate']:g}", "steps": f"{config['steps']:,}"}
-            found.setdefault(key, []).append(Row(*key, x, _binned(error), scores, dict(notes)))
+            row = Row(*key, x, _binned(error), scores, {"steps": f"{config['steps']:,}"})
+            found.setdefault(key, {})[config["learning_rate"]] = row
     for rows in found.values():
-        best = min(rows, key=lambda r: np.nan_to_num(r.scores["final error"].mean(), nan=np.inf))
-        rates = sorted(float(row.notes["best rate"]) for row in rows)
-        best.notes["rates tried"] = f"{len(rates)}, from {rates[0]:g} to {rates[-1]:g}"
-        yield best
+        final = {rate: row.scores["final error"].mean() for rate, row in rows.items()}
+        best = min(rows, key=lambda rate: np.nan_to_num(final[rate], nan=np.inf))
+        tried = f"{len(rows)}, from {min(rows):g} to {max(rows):g}"
+        rows[best].notes |= {"best rate": f"{best:g}", "rates tried": tried}
+        yield rows[best]
 
 
 Measure = Callable[[list[Result]], Iterator[Row]]

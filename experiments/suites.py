@@ -149,4 +149,4 @@ SUITES = {suite.__name__: suite for suite in (control, bounds, taxi, maze, drift
 
 
 def seeds(suite: str, choices: Choices) -> int:
-    return choices.pick(2, 5, 5 if suite == "maze" else 20)
+    return choices.pick(2, 3, 5) if suite == "maze" else choices.pick(2, 5, 20)
