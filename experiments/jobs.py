@@ -34,9 +34,10 @@ class Job(NamedTuple):
 
 def stack_size(setup: Setup) -> int:
     """Seeds per job: fewer where a stack gains little, or where its runs would end far apart."""
+    is_wide = setup.config.layer.width > 500
     if isinstance(setup.config, DQN) and setup.config.streak:
-        return 1
-    return 5 if setup.config.layer.width > 500 else 20
+        return 1 if is_wide else 3
+    return 5 if is_wide else 20
 
 
 def run(job: Job, advance: Callable[[float], None] = lambda cost: None) -> store.Result:

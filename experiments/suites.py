@@ -107,10 +107,11 @@ def taxi(choices: Choices) -> Iterator[Setup]:
 def maze(choices: Choices) -> Iterator[Setup]:
     layers = {"FTA": Layer(32, 2, eta=0.4), "ReLU": Layer(32), "ReLU-640": Layer(640)}
     every = "none", *auxiliary.TASKS
-    chosen = choices.auxiliaries or choices.pick(every, every[:3], every)
     batch, episodes = choices.pick(4, 32, 128), choices.pick(4, 600, 4_500)
     for task in every:
         for agent, layer in layers.items():
+            standard = every[:1] if agent == "ReLU-640" else every[:3]  # it takes 4× as long
+            chosen = choices.auxiliaries or choices.pick(every, standard, every)
             config = DQN(
                 "experiments:FTAMaze-v0",
                 layer,
