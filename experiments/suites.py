@@ -40,8 +40,8 @@ PAPER_STEPS = {
 }
 
 
-def _classic(choices: Choices, env: str, layer: Layer) -> DQN:
-    steps = choices.steps or choices.pick(40, 100_000, PAPER_STEPS.get(env, 400_000))
+def _classic(choices: Choices, env: str, layer: Layer, standard_steps: int = 100_000) -> DQN:
+    steps = choices.steps or choices.pick(40, standard_steps, PAPER_STEPS.get(env, 400_000))
     limit = 2_000 if env in ("MountainCar-v0", "MountainCar") else None
     return DQN(
         env,
@@ -73,7 +73,7 @@ def bounds(choices: Choices) -> Iterator[Setup]:
     for env in choices.envs or ["LunarLander-v3"]:
         for ramp in "paper", "continuous":
             for bound in 0.1, 1, 10, 100:
-                config = _classic(choices, env, Layer(bound=bound, ramp=ramp))
+                config = _classic(choices, env, Layer(bound=bound, ramp=ramp), 60_000)
                 yield Setup(f"{env}, {ramp} ramp", f"FTA-{bound}", config)
 
 
