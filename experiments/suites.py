@@ -110,7 +110,7 @@ def maze(choices: Choices) -> Iterator[Setup]:
     batch, episodes = choices.pick(4, 32, 128), choices.pick(4, 600, 4_500)
     for task in every:
         for agent, layer in layers.items():
-            standard = every[:1] if agent == "ReLU-640" else every[:3]  # it takes 4× as long
+            standard = every[:1] if agent == "ReLU-640" else every[:3]  # it takes 3× as long
             chosen = choices.auxiliaries or choices.pick(every, standard, every)
             config = DQN(
                 "experiments:FTAMaze-v0",
