@@ -81,7 +81,7 @@ def streaks(results: list[Result]) -> Iterator[Row]:
     horizon = min(unsolved, default=max(map(len, every)))
     for result, runs in zip(results, logs, strict=True):
         row = _returns(result, np.array([(wins + [1] * horizon)[:horizon] for wins in runs]), 1)
-        row.scores["episodes needed"] = np.minimum([len(wins) for wins in runs], horizon)
+        row.scores["episodes used"] = np.minimum([len(wins) for wins in runs], horizon)
         solved = sum(is_solved(wins[:horizon]) for wins in runs)
         row.notes = {"solved": f"{solved} of {len(runs)}", "episodes allowed": f"{horizon:,}"}
         yield row

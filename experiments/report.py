@@ -70,7 +70,7 @@ VIEWS = {
         ["ReLU ReLU-640 FTA"],
         ["FTA − ReLU", "FTA − ReLU-640", "reward − none", "virtual-1 − none"],
         "A run is solved at 100 successes in a row, and counts as succeeding from then on. An "
-        "unsolved run counts as needing the episodes allowed, which understates its need.",
+        "unsolved run uses all the episodes allowed, and needs more.",
     ),
     "drift": View(
         measures.best_rates,

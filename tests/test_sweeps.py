@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -167,6 +168,23 @@ def test_format_1_opens_whole():
         assert rows and all(np.isfinite(row.curve).all() and len(row.curve) == 2 for row in rows)
 
 
+def test_the_committed_results_are_the_standard_budget_and_the_docs_quote_them():
+    choices = suites.Choices("standard")
+    for suite, setups in suites.SUITES.items():
+        seeds = list(range(suites.seeds(suite, choices)))
+        stored = store.load(ROOT / "experiments/results" / suite)
+        assert {key: (r["config"], store.seeds_of(r)) for key, r in stored.items()} == {
+            (s.task, s.agent): (store.describe(s.config), seeds)
+            for s in setups(choices)
+            if s.chosen
+        }
+    quoted, reported = (
+        set(re.findall(r"[−\d.,]+ \[[−\d.,]+, [−\d.,]+\]", (ROOT / path).read_text("utf-8")))
+        for path in ("docs/experiments.md", "experiments/results/report.md")
+    )
+    assert quoted and not quoted - reported
+
+
 def test_scores():
     def result(config, *runs):
         return [{"task": "t", "agent": "a", "config": config, "runs": runs}]
@@ -180,7 +198,7 @@ def test_scores():
     )
     good, poor = measures.streaks(result(config, solved, late) + result(config, never))
     assert good.scores["area"].tolist() == [3 / 4, 0] and good.notes["solved"] == "1 of 2"
-    assert [*good.scores["episodes needed"], *poor.scores["episodes needed"]] == [3, 4, 4]
+    assert [*good.scores["episodes used"], *poor.scores["episodes used"]] == [3, 4, 4]
     rows = measures.episodes(result(config, solved) + result(config, late))
     assert [row.curve.tolist() for row in rows] == [[[0, 1, 1]], [[0, 0, 0]]]
 
