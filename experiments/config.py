@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from fta_core import Tiling
-from fta_core._tiling import Ramp
+from fta_core import Ramp, Tiling
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fta_adapters.torch import fta_matmul
-from fta_core import Tiling
+from fta_core import Spec, Tiling, fta_matmul
 
 Generators = Sequence[np.random.Generator]
 
@@ -45,15 +44,15 @@ class Linear(nn.Module):
     ) -> None:
         super().__init__()
         rows = inputs * (tiling.tiles if tiling else 1)
-        self.tiling = tiling
+        self.spec = tiling and Spec(tiling)
         self.transposed = not tiling and rows > 100 * outputs  # such a product is then 4× faster
         shape = (outputs, rows) if self.transposed else (rows, outputs)
         self.weight = uniform(rngs, spread or rows**-0.5, *shape)
         self.bias = uniform(rngs, 0 if spread else rows**-0.5, 1, outputs)
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.tiling:
-            return fta_matmul(x, self.weight, self.tiling) + self.bias
+        if self.spec:
+            return fta_matmul(x, self.weight, self.spec) + self.bias
         return torch.baddbmm(self.bias, x, self.weight.mT if self.transposed else self.weight)
 
 

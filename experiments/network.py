@@ -8,8 +8,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from fta_core import fta, overflow
-from fta_core._diagnose import ACTIVE
+from fta_core import Report, fta, overflow
 
 from . import convolutions
 from .config import DQN, Layer
@@ -76,7 +75,7 @@ class QNetwork(nn.Module):
     def sparsity(self, observations: Tensor) -> dict[str, list[float]]:
         """Per seed, the figures of `fta_core.diagnose`, for ReLU as well as for FTA."""
         z, n = self.body(observations), observations.shape[1]
-        counts = (self.features(z).abs() > ACTIVE).sum(1)
+        counts = (self.features(z).abs() > Report.ACTIVE).sum(1)
         found = {
             "instance_sparsity": counts.sum(1) / n,
             "overlap_sparsity": (counts * (counts - 1)).sum(1) / (n * (n - 1)),

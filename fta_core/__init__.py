@@ -1,16 +1,26 @@
 """Fuzzy Tiling Activations (Pan, Banman and White, ICLR 2021) for any array library."""
 
-from ._api import fta, fta_vjp, overflow, ta
-from ._diagnose import Report, diagnose
-from ._matmul import fta_matmul, fta_matmul_vjp
+from ._activation import fta, fta_vjp, overflow, ta
+from ._linear import fta_linear, fta_matmul, fta_matmul_vjp
+from ._ranges.diagnose import Tally, diagnose
+from ._ranges.report import Report
 from ._sparse import fta_sparse
+from ._spec import Spec, Tilings
 from ._tiling import Tiling
+from ._types import Closed, Impl, Ramp
 
 __all__ = [
+    "Closed",
+    "Impl",
+    "Ramp",
     "Report",
+    "Spec",
+    "Tally",
     "Tiling",
+    "Tilings",
     "diagnose",
     "fta",
+    "fta_linear",
     "fta_matmul",
     "fta_matmul_vjp",
     "fta_sparse",

@@ -1,8 +1,8 @@
 """Types and shapes, for any namespace."""
 
-from typing import Any
+import operator
 
-from ._reference import Array, Namespace
+from ._types import Array, DType, Namespace, Shape
 
 # The type in which each input type computes.
 WORKING = {"float16": "float32", "bfloat16": "float32", "float32": "float32", "float64": "float64"}
@@ -19,18 +19,34 @@ def working(x: Array) -> str:
     return WORKING[dtype_name(x)]
 
 
-def cast(xp: Namespace, x: Array, dtype: Any) -> Array:
+def cast(xp: Namespace, x: Array, dtype: DType) -> Array:
     return x if x.dtype == dtype else xp.astype(x, dtype)
 
 
-def shape(xp: Namespace, x: Array) -> tuple[Any, ...]:
+def shape(xp: Namespace, x: Array) -> Shape:
     """The shape, with sizes that a TensorFlow graph learns only at run time as tensors."""
     return tuple(xp.runtime_shape(x) if hasattr(xp, "runtime_shape") else x.shape)
 
 
-def differ(a: Any, b: Any) -> bool:
+def differ(a: int | None, b: int | None) -> bool:
     """Whether two sizes are known to differ: a TensorFlow graph may not know them yet."""
     return a is not None and b is not None and bool(a != b)
+
+
+def check_shape(name: str, x: Array, expected: tuple[int | None, ...]) -> None:
+    if x.shape != expected and (x.ndim != len(expected) or any(map(differ, x.shape, expected))):
+        raise ValueError(
+            f"to fit the other arrays, {name} must have shape {expected}, got {tuple(x.shape)}"
+        )
+
+
+def check_axis(axis: int, ndim: int) -> int:
+    """The axis, counted from 0."""
+    if not hasattr(axis, "__index__"):
+        raise TypeError(f"axis must be an integer, got {axis!r}")
+    if not -ndim <= axis < ndim:
+        raise ValueError(f"axis {axis} is out of range for an input with {ndim} dimensions")
+    return operator.index(axis) % ndim
 
 
 def split(xp: Namespace, x: Array, size: int) -> Array:
@@ -61,3 +77,8 @@ def repeat(xp: Namespace, z: Array, copies: int) -> Array:
         return z
     z = cast(xp, z, getattr(xp, working(z)))  # so that the copies' gradients add up unrounded
     return merge(xp, xp.stack([z] * copies, axis=-1))
+
+
+def sum_copies(xp: Namespace, grad: Array, copies: int) -> Array:
+    """The gradient of `repeat`."""
+    return grad if copies == 1 else xp.sum(split(xp, grad, copies), axis=-1)

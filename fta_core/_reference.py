@@ -6,10 +6,9 @@ The CPU kernels compile these same functions, with SIMD vectors for arrays.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-Array = Any
-Namespace = Any
+from ._types import Array, Namespace
 
 PAPER, CONTINUOUS, ONE_HOT = range(3)  # TA with closed tiles is PAPER at η = 0
 

@@ -1,17 +1,18 @@
 """The activation as indices and values."""
 
-from typing import Any
-
 from . import _reference
-from ._api import prepare
-from ._arrays import cast, repeat, shape
-from ._backends import find
-from ._backends.generic import Backend, by_row, like_input
-from ._reference import Array, Tiles
-from ._table import EDGES, ORIGIN, SCALE, Table, Tilings, specify, window_start
+from ._activation import features_last
+from ._arrays import cast, shape
+from ._backends.generic import Backend
+from ._backends.registry import backend_of
+from ._plain import by_row, like_input
+from ._reference import Tiles
+from ._spec import Tilings, as_spec
+from ._table import EDGES, ORIGIN, SCALE, Table, all_tiles, window_start
+from ._types import Array
 
 
-def fta_sparse(z: Any, tiling: Tilings) -> tuple[Array, Array]:
+def fta_sparse(z: Array, tiling: Tilings) -> tuple[Array, Array]:
     """``fta(z, tiling)`` as column indices and values, each ``(…, d·tiling.max_active)``.
 
     Indices rise strictly along the last axis, and every column left out is 0. Some values are 0
@@ -21,26 +22,29 @@ def fta_sparse(z: Any, tiling: Tilings) -> tuple[Array, Array]:
     >>> fta_sparse([0.35], Tiling(0, 1, tiles=10))
     (array([2, 3, 4, 5]), array([0.95, 1.  , 0.95, 0.  ]))
     """
-    spec = specify(tiling)
-    with find(z).scope(z):
-        backend, z, inputs, _ = prepare(z, spec, -1, "auto")
-        xp, table = backend.xp, backend.table(spec.key, z)
-        inputs = repeat(xp, inputs, spec.copies)
-        x = by_row(xp, inputs, table, 1)
+    spec, backend = as_spec(tiling), backend_of(z)
+    with backend.scope(z):
+        xp, z = backend.xp, backend.floating(z)
+        inputs, table = features_last(backend, z, spec, -1), backend.table(spec, z)
+        x, width = by_row(xp, inputs, table, 1), table.layout.width
         j, tiles = windows(backend, x, table)
-        values = like_input(xp, _reference.values(xp, x, tiles), inputs, table.width)
-        starts = backend.arange(values.shape[-1], z) // table.width * spec.k
+        if str(j.dtype).endswith("int32") and (columns := inputs.shape[-1] * spec.tiles) > 2**31:
+            raise ValueError(
+                f"{columns:,} columns are too many for 32-bit indices: in JAX, set jax_enable_x64"
+            )
+        values = like_input(xp, _reference.values(xp, x, tiles), inputs, width)
+        starts = backend.arange(shape(xp, values)[-1], z) // width * spec.tiles
         return xp.reshape(j, shape(xp, values)) + starts, cast(xp, values, z.dtype)
 
 
 def windows(backend: Backend, x: Array, table: Table) -> tuple[Array, Tiles]:
     """The numbers of the tiles in each input's window, and those tiles. x is ``(n, rows, 1)``."""
-    xp, rows = backend.xp, table.rows
+    xp, (rows, layout) = backend.xp, table
     origin, scale = rows[:, ORIGIN : ORIGIN + 1], rows[:, SCALE : SCALE + 1]
-    first = window_start(xp, x, origin, scale, xp.ones_like(origin) * (table.k - table.width))
-    j = backend.arange(table.width, x)
+    first = window_start(xp, x, origin, scale, xp.ones_like(origin) * (layout.k - layout.width))
+    j = backend.arange(layout.width, x)
     j = j + xp.astype(first, j.dtype)
-    at = xp.reshape(backend.arange(rows.shape[0], x), (-1, 1)) * rows.shape[1] + EDGES + j
+    at = xp.reshape(backend.arange(layout.rows, x), (-1, 1)) * rows.shape[1] + EDGES + j
     flat, at = xp.reshape(rows, (-1,)), xp.reshape(at, (-1,))
     left, right = (xp.reshape(xp.take(flat, at + side), shape(xp, j)) for side in (0, 1))
-    return j, table.tiles()._replace(left=left, right=right)
+    return j, Tiles(left, right, *all_tiles(table)[2:])

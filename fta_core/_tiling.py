@@ -1,18 +1,20 @@
 """The settings of a tiling, and their validation."""
 
-import json
 import numbers
 import reprlib
 from dataclasses import dataclass
-from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-Ramp = Literal["paper", "continuous"]
+from ._ranges.fit import Sample
+from ._types import Ramp
+from .data import Data, column_names, examples
+
 PerFeature = float | tuple[float, ...]
 
 MAX_TILES = 65_536
+RAMPS: tuple[Ramp, ...] = "paper", "continuous"
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -49,7 +51,7 @@ class Tiling:
             raise TypeError(f"tiles must be an integer from 1 to {MAX_TILES:,}, got {tiles!r}")
         if not 1 <= tiles <= MAX_TILES:
             raise ValueError(f"tiles must be an integer from 1 to {MAX_TILES:,}, got {tiles}")
-        if ramp not in ("paper", "continuous"):
+        if ramp not in RAMPS:
             raise ValueError(f"ramp must be 'paper' or 'continuous', got {ramp!r}")
         given = {"low": low, "high": high} | ({} if eta is None else {"eta": eta})
         lo, hi, *rest = _broadcast({name: _finite(name, x) for name, x in given.items()})
@@ -63,39 +65,50 @@ class Tiling:
         settings = dict(
             low=_plain(lo), high=_plain(hi), tiles=int(tiles), eta=_plain(width), ramp=ramp
         )
-        # Tables are cached by this text: it hashes fast, and compilers treat it as a constant.
-        self._key: str
-        self._text: str
         text = ", ".join(f"{name}={reprlib.repr(value)}" for name, value in settings.items())
-        vars(self).update(settings, _key=json.dumps(settings), _text=text)
+        counts = tiles, RAMPS.index(ramp), lo.size * lo.ndim
+        self._packed: bytes  # this tiling's part of `Spec.to_bytes`
+        self._text: str
+        packed = np.hstack([counts, lo, hi, width]).astype("<f8").tobytes()
+        vars(self).update(settings, _packed=packed, _text=f"Tiling({text})")
         self._rounded(np.float64)
 
     @classmethod
     def from_data(
         cls,
-        z: Any,
+        z: Data,
         tiles: int = 20,
         coverage: float = 0.99,
         per_feature: bool = False,
-        ramp: Ramp = "paper",
+        ramp: Ramp = "continuous",
         axis: int = -1,
+        dtype: DTypeLike = "float32",
     ) -> "Tiling":
-        """The tiling whose range holds the central ``coverage`` of a sample, with η = δ.
+        """The tiling whose range holds the central ``coverage`` of the data, with η = δ.
 
-        NaN and inf are left out. A constant gets a range about 2 wide, and sits inside a tile.
+        Args:
+            z: An array, a DataFrame or an iterable of batches. NaN and inf are left out.
+            ramp: The continuous one gives the same outputs whatever the data's units.
+            dtype: The narrowest type that inputs will have. Tiles are wide enough for it.
 
         >>> Tiling.from_data(np.arange(101), tiles=8, coverage=0.5)
-        Tiling(low=25.0, high=75.0, tiles=8, eta=6.25, ramp='paper')
+        Tiling(low=25.0, high=75.0, tiles=8, eta=6.25, ramp='continuous')
         """
-        from ._samples import bounds, sample
-
-        cls(0, 1, tiles, ramp=ramp)  # check these first
-        return cls(*bounds(sample(z, axis), tiles, coverage, per_feature), tiles, ramp=ramp)
+        cls(0, 1, tiles, ramp=ramp)  # check the settings before the data is read
+        if not 0 < coverage <= 1:
+            raise ValueError(f"coverage must be above 0 and at most 1, got {coverage}")
+        sample = Sample()
+        for rows in examples(z, axis):
+            sample.add(rows if per_feature else rows.reshape(-1, 1))
+        low, high = sample.bounds(tiles, coverage, dtype, column_names(z) if per_feature else ["z"])
+        return (
+            cls(low, high, tiles, ramp=ramp) if per_feature else cls(*low, *high, tiles, ramp=ramp)
+        )
 
     def __repr__(self) -> str:
-        return f"Tiling({self._text})"
+        return self._text
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return Tiling, (self.low, self.high, self.tiles, self.eta, self.ramp)
 
     @property
@@ -128,7 +141,7 @@ class Tiling:
             reach = np.max(2 * (self._slack(dtype) + self.eta) / self.delta)
         return int(min(self.tiles, reach + 2))
 
-    def _slack(self, dtype: Any) -> NDArray[np.float64]:
+    def _slack(self, dtype: DTypeLike) -> NDArray[np.float64]:
         """A bound on how far rounding moves an input against the edges, or inf."""
         info = np.finfo(np.dtype(dtype))
         eps, tiny, largest = float(info.eps), float(info.tiny), float(info.max)
@@ -136,7 +149,7 @@ class Tiling:
         safe = (size < largest / 4) & np.greater(self.delta, tiny / eps)
         return np.where(safe, 16 * eps * size, np.inf)
 
-    def _rounded(self, dtype: DTypeLike) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+    def _rounded(self, dtype: DTypeLike) -> tuple[NDArray, NDArray, NDArray]:
         """The edges, η and 1/η in a working type, or an error if they do not fit it."""
         name = np.dtype(dtype).name
         with np.errstate(all="ignore"):
@@ -151,7 +164,18 @@ class Tiling:
         return edges, eta, inverse
 
 
-def _finite(name: str, value: Any) -> NDArray[np.float64]:
+def _is_learned(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return any(_is_learned(x) for x in value if not isinstance(x, float))
+    return any(getattr(value, flag, False) for flag in ("requires_grad", "trainable"))
+
+
+def _finite(name: str, value: ArrayLike) -> NDArray[np.float64]:
+    if _is_learned(value):
+        raise TypeError(
+            f"{name} expects a gradient, but a tiling is constant. To learn the range, put a "
+            "learned scale and shift before FTA. To take today's value, pass a detached copy."
+        )
     array = np.asarray(value.tolist() if hasattr(value, "tolist") else value)
     if array.dtype.kind not in "iuf" or array.ndim > 1 or array.size == 0:
         raise TypeError(f"{name} must be a real number, or one per feature, got {value!r}")
@@ -167,5 +191,5 @@ def _broadcast(arrays: dict[str, NDArray[np.float64]]) -> tuple[NDArray[np.float
     return np.broadcast_arrays(*arrays.values())
 
 
-def _plain(array: Any) -> PerFeature:
+def _plain(array: NDArray) -> PerFeature:
     return tuple(array.tolist()) if array.ndim else float(array)

@@ -2,16 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.figure import Figure
 
-from ._api import fta, ta
-from ._diagnose import diagnose
-from ._samples import sample
+from ._activation import fta, ta
+from ._ranges.diagnose import diagnose
 from ._tiling import Tiling
+from .data import Data, examples
 
 MAX_PANELS = 32
 
@@ -43,12 +42,12 @@ def tiles(tiling: Tiling, etas: Sequence[float] | None = None, feature: int = 0)
     return figure
 
 
-def histogram(z: Any, tiling: Tiling, feature: int | None = None, axis: int = -1) -> Figure:
+def histogram(z: Data, tiling: Tiling, feature: int | None = None, axis: int = -1) -> Figure:
     """The share of inputs in each tile and on each side of the range, for one feature or all."""
-    z = sample(z, axis)
     if feature is not None:
-        z, tiling = z[:, [feature]], _of_feature(tiling, feature)
-    report, k = diagnose(z, tiling), tiling.tiles
+        z = (rows[:, [feature]] for rows in examples(z, axis))
+        tiling, axis = _of_feature(tiling, feature), -1
+    report, k = diagnose(z, tiling, axis), tiling.tiles
     figure = plt.figure(figsize=(7, 3), layout="constrained")
     axes = figure.subplots()
     axes.bar(np.arange(k) + 0.5, report.occupancy, 0.9)

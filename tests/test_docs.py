@@ -12,7 +12,7 @@ PAGES = [
     for p in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
     if "```python" in p.read_text("utf-8")
 ]
-MODULES = "_api", "_matmul", "_sparse", "_tiling"
+MODULES = "_activation", "_linear", "_sparse", "_spec", "_tiling"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -25,7 +25,12 @@ def test_snippets(python, page, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", [*(f"fta_core.{m}" for m in MODULES), "fta_adapters.torch._activations"]
+    "name",
+    [
+        *(f"fta_core.{m}" for m in MODULES),
+        "fta_adapters.torch._activations",
+        "fta_adapters.sklearn",
+    ],
 )
 def test_docstrings(name):
     failed, attempted = doctest.testmod(importlib.import_module(name))

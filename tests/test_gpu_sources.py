@@ -9,13 +9,11 @@ import numpy as np
 import pytest
 from conftest import ROOT, needs
 
-from fta_conformance import Case, Settings
-from fta_conformance.cuda_on_host import WithHostCompiler
-from fta_conformance.stand_ins import cuda_on_host
-from fta_core import Tiling
+from fta_conformance.cuda_on_host import HostDevice
+from fta_core import Spec, Tiling
 from fta_core._arrays import WORKING
-from fta_core._kernels import cuda, geometry
-from fta_core._table import Table, build, specify
+from fta_core._kernels.gpu import cuda, geometry
+from fta_core._table import Layout
 
 TYPES = {"float32": "fp32", "float64": "fp64", "float16": "fp16", "bfloat16": "bf16"}
 TILINGS = Tiling(-1, 1, 20), Tiling([-1, -2, -3], 1, 7, 1.0, "continuous")
@@ -41,8 +39,8 @@ def assert_no_spills(ptx, arch, tmp_path):
 @VARIANTS
 def test_nvrtc(arch, dtype, tiling, tmp_path):
     nvrtc, finder = needs("cupy_backends.cuda.libs.nvrtc"), needs("cuda.pathfinder")
-    table = build(specify(tiling).key, WORKING[dtype])
-    text = cuda.source(dtype, dtype, table.ramp, len(table.rows), table.k, table.width)
+    layout = Spec(tiling).table(WORKING[dtype]).layout
+    text = cuda.source(dtype, dtype, layout)
     program = nvrtc.createProgram(text, "cuda.cu", [], [])
     headers = f"-I{finder.find_nvidia_header_directory('cudart')}"
     # CuPy adds -ftz=true to every kernel.
@@ -55,14 +53,14 @@ def test_nvrtc(arch, dtype, tiling, tmp_path):
 
 @VARIANTS
 def test_triton(arch, dtype, tiling, tmp_path):
-    triton, kernels = needs("triton"), needs("fta_core._kernels.triton")
-    table = build(specify(tiling).key, WORKING[dtype])
+    triton, kernels = needs("triton"), needs("fta_core._kernels.gpu.triton")
+    layout = Spec(tiling).table(WORKING[dtype]).layout
     block = geometry.THREADS * geometry.STORE // (int(dtype[-2:]) // 8)
     for kernel, constants in (
         (kernels.forward_kernel, {"BLOCK": block}),
-        (kernels.backward_kernel, {"BLOCK": geometry.THREADS, "WIDTH": table.width}),
+        (kernels.backward_kernel, {"BLOCK": geometry.THREADS, "WIDTH": layout.width}),
     ):
-        constants |= kernels.constants(table)
+        constants |= kernels.constants(layout)
         kinds = {"rows": f"*{TYPES[WORKING[dtype]]}", "count": "i64"}
         kinds |= dict.fromkeys(constants, "constexpr")
         signature = {name: kinds.get(name, f"*{TYPES[dtype]}") for name in kernel.arg_names}
@@ -84,8 +82,7 @@ def test_triton(arch, dtype, tiling, tmp_path):
 @pytest.mark.parametrize("outputs", [1, 513, 10**6, 2**31 + 5, 2**35])
 @pytest.mark.parametrize(("rows", "k"), [(1, 20), (1, 49), (1000, 65_536)])
 def test_the_forward_grid_covers_the_output_in_whole_tables(outputs, rows, k):
-    table = Table(np.broadcast_to(0.0, (rows, k + 5)), 0, 4)
-    blocks = geometry.forward_blocks(outputs, 4, table)
+    blocks = geometry.forward_blocks(outputs, 4, Layout("float32", 0, rows, k, 4))
     stride = blocks * geometry.THREADS * 4
     assert blocks < 2**31
     assert stride >= outputs or (stride % (rows * k) == 0 and stride * geometry.STEPS >= outputs)
@@ -95,9 +92,9 @@ def test_guard_bytes_catch_an_overrun(monkeypatch):
     needs("cuda.pathfinder")
     source = cuda.source
     monkeypatch.setattr(cuda, "source", lambda *a: source(*a).replace("j < total", "j <= total"))
-    case = Case((Settings(0, 1, 3),), (0.5,), (1,))
+    kernels, table = cuda.Activation(HostDevice()), Spec(Tiling(0, 1, 3)).table("float32")
     with pytest.raises(MemoryError, match="outside"):
-        WithHostCompiler().run(cuda_on_host(case), case, [case.z], [])
+        kernels.forward(np.float32([0.5]), table)
 
 
 @pytest.mark.parametrize("order", ["tensorflow, triton", "triton, tensorflow"])
@@ -105,8 +102,8 @@ def test_tensorflow_and_triton_together(python, order):
     needs("triton")
     code = f"""
         import {order}, torch, fta_adapters.keras, fta_adapters.torch
-        from fta_core import _kernels
-        assert _kernels.load("triton")
+        from fta_core._backends.torch import direct
+        assert direct.load_triton()
         assert fta_adapters.torch.FTA(0, 1, 2)(torch.tensor([0.0])).tolist() == [1, 0.5]
     """
     python(code, KERAS_BACKEND="tensorflow")
@@ -116,11 +113,13 @@ def test_triton_is_not_imported_after_a_shared_llvm(python):
     needs("triton")
     python(
         """
-        import sys
-        from fta_core import _kernels
-        assert not _kernels._llvm_is_global()
-        _kernels._llvm_is_global = lambda: True
-        assert _kernels.load("triton") is None and "triton" not in sys.modules
+        import sys, pytest
+        from fta_core._backends.torch import direct
+        assert not direct.llvm_is_global()
+        direct.llvm_is_global = lambda: True
+        with pytest.raises(ImportError, match="TensorFlow"):
+            direct.load_triton()
+        assert "triton" not in sys.modules
         """
     )
 

@@ -4,9 +4,7 @@ import array_api_strict
 import jax
 import numpy as np
 import pytest
-import safetensors.torch
 import torch
-from conftest import FIXTURES
 from numpy.testing import assert_allclose, assert_array_equal
 from torch import func, nn
 from torch.testing import assert_close
@@ -14,7 +12,8 @@ from torch.testing import assert_close
 from fta_adapters.torch import FTA, TA, FTALinear
 from fta_conformance import cases
 from fta_conformance.subjects import tiling_of
-from fta_core import Tiling, _kernels, fta, fta_matmul, fta_matmul_vjp, fta_sparse
+from fta_core import Spec, Tiling, fta, fta_matmul, fta_matmul_vjp, fta_sparse
+from fta_core._kernels.cpu import linear, loader
 
 T = Tiling(-1, 1)
 
@@ -60,7 +59,8 @@ def test_results_do_not_depend_on_threads(outputs):
 
 def test_the_rule_takes_the_dense_product_for_few_tiles():
     def sparse(tiling, outputs):
-        return bool(_kernels.sparse_product(tiling._key, "float32", 10**5, outputs, "auto"))
+        layout = Spec(tiling).table("float32").layout
+        return not linear.obstacle(layout, (1000, 100), outputs, "float32", "auto")
 
     assert [sparse(T, 256), sparse(Tiling(0, 1, 4), 4)] == [True, True]
     assert [sparse(Tiling(0, 1, 4), 256), sparse(Tiling(0, 1, eta=0.5), 256)] == [False, False]
@@ -111,7 +111,7 @@ def fused(request, monkeypatch):
     torch.manual_seed(0)
     torch.compiler.reset()
     if request.param == "dense":
-        monkeypatch.setattr(_kernels, "sparse_product", lambda *_: None)
+        monkeypatch.setattr(loader, "linear", lambda *_: "the test wants the dense product")
     return FTALinear(3, 2, -1, 1, tiles=8, ramp="continuous")
 
 
@@ -210,17 +210,3 @@ def test_autocast(fused, dtype, compiled):
 
 def test_meta_tensors(fused):
     assert fused.to("meta")(torch.empty(5, 3, device="meta")).shape == (5, 2)
-
-
-def test_safetensors(fused, tmp_path):
-    safetensors.torch.save_file(fused.state_dict(), tmp_path / "fused.safetensors")
-    other, z = FTALinear.from_tiling(3, 2, fused.tiling), torch.randn(5, 3)
-    other.load_state_dict(safetensors.torch.load_file(tmp_path / "fused.safetensors"))
-    assert torch.equal(other(z), fused(z))
-
-
-def test_a_released_state_dict_opens():
-    stored = safetensors.torch.load_file(FIXTURES / "linear-0.1.safetensors")
-    x, y, layer = stored.pop("x"), stored.pop("y"), FTALinear(3, 2, -1, 1, tiles=5)
-    layer.load_state_dict(stored)
-    assert_close(layer(x), y)

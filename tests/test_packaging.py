@@ -15,9 +15,10 @@ def test_installs_and_runs_outside_the_checkout(python, tmp_path, source):
     python(["-m", "pip", "install", "--no-deps", "--no-build-isolation", "--target", site, package])
     code = """
         import fta_adapters.torch, fta_conformance, fta_core
-        from fta_core._kernels import cuda
+        from fta_core._kernels.gpu import cuda
         assert fta_core.fta([0.0], fta_core.Tiling(0, 1, 2), impl="kernel").tolist() == [1, 0.5]
-        assert "__global__" in cuda.source("float32", "float32", 0, 1, 2, 2)
+        layout = fta_core.Spec(fta_core.Tiling(0, 1)).table("float32").layout
+        assert "__global__" in cuda.source("float32", "float32", layout)
         print(fta_adapters.__file__, fta_conformance.__file__, fta_core.__file__)
     """
     assert python(code, PYTHONPATH=site).count(str(site)) == 3

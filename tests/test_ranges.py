@@ -2,10 +2,12 @@
 
 import copy
 import pickle
+import tracemalloc
 
 import jax
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
@@ -16,6 +18,8 @@ from fta_adapters.torch import FTA, FTALinear
 from fta_core import Tiling, diagnose, fta, fta_vjp, overflow, plot, ta
 
 Z = np.random.default_rng(0).standard_normal((2000, 3))
+WIDE = np.random.default_rng(0).standard_normal((200, 64))
+PRICES = np.linspace(2e4, 2e5, 1000)
 OWN = Tiling([-1, 0, -5], [1, 2, 5], 4, eta=[0.1, 0.5, 0])
 
 
@@ -109,11 +113,35 @@ def test_advice(bound, verdict):
         (Z / 1000, Tiling(-100, 100, 6), "Too wide"),
         (Z, Tiling([-30, -40, -50], 50), "per_feature=True"),
         (Z**5, Tiling.from_data(Z**5), "Concentrated"),
+        (PRICES, Tiling.from_data(PRICES, ramp="paper"), "outputs fall to -8,9"),
+        (Z / 1e4, Tiling.from_data(Z / 1e4, ramp="paper"), "never falls clearly below 1"),
+        (np.tile(WIDE[0], (50, 1)), Tiling(-3, 3), "all fall on the same tiles"),
+        (WIDE[0] + WIDE / 1e6, Tiling(-3, 3), "all fall on the same tiles"),
+        (WIDE[:1], Tiling(-3, 3), "One example"),
+        (WIDE + 9 * np.isin(range(64), [5, 6, 40]), Tiling(-4, 4), "out of range: 5, 6, 40."),
+        (pd.DataFrame(WIDE).add_prefix("c").assign(c7=99), Tiling(-3, 3), "out of range: 'c7'."),
+        (np.tile([0, 5e-324], (9, 1)), Tiling(-3, 3), "Too wide"),
         (Z * 0 + 1e308, Tiling(-3, 3), "Too narrow"),
     ],
 )
 def test_advice_on_awkward_inputs(z, tiling, verdict):
-    assert verdict in diagnose(z, tiling).advice
+    advice = diagnose(z, tiling).advice
+    assert verdict in advice and "fits" not in advice
+
+
+def test_diagnose_takes_batches_and_tables():
+    want = diagnose(Z, OWN)
+    for data in pd.DataFrame(Z), iter(np.split(Z, 8)), [(z, None) for z in np.split(Z, 8)], list(Z):
+        assert diagnose(data, OWN) == want
+
+
+def test_diagnose_needs_little_memory():
+    z = np.random.default_rng(0).standard_normal((80 << 12, 64), np.float32)  # 80 MiB
+    tracemalloc.start()
+    report = diagnose(z, Tiling(-3, 3))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < z.nbytes and report.below == pytest.approx(np.mean(z < -3))
 
 
 def test_diagnose_of_nothing_but_nan():

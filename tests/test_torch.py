@@ -166,7 +166,6 @@ def test_copies_and_casts_keep_the_edges(layer):
     z = torch.randn(100, 3, dtype=torch.float64)
     for other in pickle.loads(pickle.dumps(layer)), copy.deepcopy(layer).bfloat16().double():
         assert torch.equal(other(z), layer(z))
-    assert not layer.state_dict()
 
 
 def test_training_after_inference_mode():

@@ -1,1 +1,1 @@
-"""Layers for other libraries: import `fta_adapters.torch`, `.keras` or `.sb3`."""
+"""Layers for other libraries: import `fta_adapters.torch`, `.keras`, `.sb3` or `.sklearn`."""

@@ -35,6 +35,8 @@ class Case:
     flatten: bool = True
     layout: str = "contiguous"
     weight: tuple[int, ...] = ()  # if given, the call is the fused product with such a weight
+    bias: bool = False  # of that product
+    form: Literal["tiles", "sparse", "overflow"] = "tiles"  # `fta`, `fta_sparse` or `overflow`
 
     @property
     def z(self) -> np.ndarray:
@@ -128,6 +130,7 @@ def essential() -> list[Case]:
         shaped((SMOOTH,), (2, 3, 5), "float16", axis=1, layout="transposed"),
         shaped((OWN, USUAL), (9, 3), "float32"),
         product((USUAL,), (40, 5), 4),
+        product((SMOOTH,), (9, 5), 70, bias=True),
     ]
 
 
@@ -155,6 +158,9 @@ def fixed() -> list[Case]:
     cases.append(shaped(SEVERAL, (2, 3, 5), "float32", axis=1, flatten=False))
     cases.append(shaped((OWN._replace(ramp="continuous"),), (2, 3, 50), "float64", axis=1))
     cases.append(shaped((OWN, SEVERAL[0]), (40, 3), "float32", closed="left"))
+    for tilings, dtype in ((SMOOTH,), "float32"), ((OWN, USUAL), "bfloat16"), ((OWN,), "float64"):
+        cases += [shaped(tilings, (2, 25, 3), dtype, form=form) for form in ("sparse", "overflow")]
+    cases.append(shaped((OWN,), (2, 3, 25), "float32", axis=1, flatten=False, form="overflow"))
     return cases + products()
 
 
@@ -183,6 +189,11 @@ def products() -> list[Case]:
         product((TILINGS[11],), (9, 13), 64),
         product((USUAL,), (40, 5), 4, "float16"),
         product((USUAL,), (40, 5), 4, "bfloat16"),
+        product((USUAL,), (2, 9, 5), 4, "bfloat16", bias=True),
+        product((USUAL,), (2, 9, 5), 4, "bfloat16", ensemble=(2,)),
+        product((USUAL,), (40, 5), 4, bias=True),
+        product((USUAL,), (0, 5), 4, bias=True),
+        product((USUAL,), (3, 9, 5), 4, ensemble=(3,), bias=True),
         product((USUAL,), (5,), 4),
         product((USUAL,), (0, 5), 4),
         product((USUAL,), (2, 3, 5), 4, layout="strided"),

@@ -34,14 +34,17 @@ class Mismatch(AssertionError):
 def expected(case: Case, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
     """The oracle's values and slopes, shaped ``(*z.shape, tiles of all tilings)``."""
     z, bits = case.z.astype(float), 64 if dtype == np.float64 else 32
-    result = np.empty((*z.shape, sum(t.tiles for t in case.tilings), 2))
+
+    def pairs(x: float, t: oracle.Settings, feature: int) -> list[tuple[float, float]]:
+        if case.form == "overflow":
+            return oracle.overflow(x, *t.of(feature)[:2], bits)
+        return oracle.tiles(x, *t.of(feature), case.closed or t.ramp, bits)
+
+    size = sum(2 if case.form == "overflow" else t.tiles for t in case.tilings)
+    result = np.empty((*z.shape, size, 2))
     for index in np.ndindex(z.shape):
         feature = index[case.axis] if index else 0
-        result[index] = [
-            pair
-            for t in case.tilings
-            for pair in oracle.tiles(float(z[index]), *t.of(feature), case.closed or t.ramp, bits)
-        ]
+        result[index] = [pair for t in case.tilings for pair in pairs(float(z[index]), t, feature)]
     return result[..., 0], result[..., 1]
 
 
@@ -70,11 +73,12 @@ def verify(case: Case, run: Run, default_float: str, flushes: bool) -> list[str]
     values, slopes = expected(case, dtype)
     z = case.z.astype(float)
     exempt = flushes & (z != 0) & (abs(z) < working.tiny)
+    exempt |= (case.form == "sparse") & np.isnan(z)  # which fills only its own window
 
     noise = np.random.default_rng(0).standard_normal(slopes.shape).astype(dtype).astype(float)
     poison = np.resize([np.nan, np.inf, -np.inf], slopes.shape)
     grads = [*probes(slopes), noise, np.where(slopes == 0, poison, noise)]
-    grads = grads if case.dtype in FLOATS else []
+    grads = grads if case.dtype in FLOATS and case.form != "sparse" else []
     out, pulled = run(case, [case.z], [arrange(case, g).astype(dtype) for g in grads])
 
     def compare(

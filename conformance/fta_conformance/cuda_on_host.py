@@ -92,7 +92,8 @@ class HostDevice:
         return copy
 
     def check_guards(self) -> None:
-        if any((guard != FILL).any() for guard in self.guards):
+        guards, self.guards = self.guards, []
+        if any((guard != FILL).any() for guard in guards):
             raise MemoryError("a kernel wrote outside its buffers")
 
     def kernel(self, source: str, name: str) -> Callable[[Any, Any, Any], None]:

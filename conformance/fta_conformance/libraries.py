@@ -28,6 +28,14 @@ class Subject(NamedTuple):
     vjp: Callable[..., Any] | None = None
 
 
+def _scattered(case: Case, columns: np.ndarray, values: np.ndarray) -> np.ndarray:
+    assert (np.diff(columns) > 0).all(), "the indices do not rise"
+    width = case.shape[-1] * sum(t.tiles for t in case.tilings)
+    dense = np.zeros((*case.shape[:-1], width), values.dtype)
+    np.put_along_axis(dense, columns, values, -1)
+    return dense
+
+
 class NumPy:
     dtypes: tuple[str, ...] = FLOATS
     default_float = "float64"
@@ -51,6 +59,8 @@ class NumPy:
     ) -> tuple[np.ndarray, list[Arrays]]:
         placed = ([self._lay_out(x, case.layout) for x in xs] for xs in (inputs, grads))
         out, pulled = self.differentiate(subject, *placed)
+        if case.form == "sparse":
+            return _scattered(case, *map(self.get, out)), []
         return self.get(out), [[self.get(x) for x in each] for each in pulled]
 
     def _lay_out(self, x: np.ndarray, layout: str) -> Any:

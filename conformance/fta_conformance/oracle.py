@@ -39,6 +39,15 @@ def edges(low: float, high: float, k: int, bits: int) -> list[float]:
     return [rounded(edge, bits) for edge in (low, *inner, high)]
 
 
+def overflow(z: float, low: float, high: float, bits: int) -> list[tuple[float, float]]:
+    """The value and slope of the distance below the range, and of that above it."""
+    if math.isnan(z):
+        return [(math.nan, 0.0)] * 2
+    low, high = rounded(low, bits), rounded(high, bits)
+    below = (rounded(low - z, bits), -1.0) if z < low else (0.0, 0.0)
+    return [below, (rounded(z - high, bits), 1.0) if z > high else (0.0, 0.0)]
+
+
 def tiles(
     z: float, low: float, high: float, k: int, eta: float, kind: str, bits: int
 ) -> list[tuple[float, float]]:

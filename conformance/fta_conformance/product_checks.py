@@ -18,15 +18,17 @@ def _sum_to(x: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def _multiply_out(
-    case: Case, tiles: np.ndarray, slopes: np.ndarray, weight: np.ndarray, grad: np.ndarray
-) -> list[np.ndarray]:
-    """The output and the gradients of z and the weight."""
-    out = tiles @ weight
+    case: Case, tiles: np.ndarray, slopes: np.ndarray, grad: np.ndarray,
+    weight: np.ndarray, bias: np.ndarray | float = 0.0,
+) -> list[np.ndarray]:  # fmt: skip
+    """The output and the gradients of z, the weight and the bias."""
+    out = tiles @ weight + bias
     if tiles.ndim == 1:
         tiles, grad = tiles[None], grad[..., None, :]
     dots = grad @ weight.mT
     dz = (dots.reshape(*dots.shape[:-1], *slopes.shape[-2:]) * slopes).sum(-1)
-    return [out, _sum_to(dz, case.shape), _sum_to(tiles.mT @ grad, case.weight)]
+    dw = _sum_to(tiles.mT @ grad, case.weight)
+    return [out, _sum_to(dz, case.shape), dw, _sum_to(grad, case.weight[-1:])]
 
 
 def verify_product(case: Case, run: Run, *_: object) -> list[str]:
@@ -35,18 +37,18 @@ def verify_product(case: Case, run: Run, *_: object) -> list[str]:
     tiles = arrange(case, values)
     weight = rng.standard_normal(case.weight).astype(dtype)
     grad = rng.standard_normal((tiles @ weight.astype(float)).shape).astype(dtype)
-    out, (pulled,) = run(case, [case.z, weight], [grad])
+    parameters = [weight, *[rng.standard_normal(case.weight[-1]).astype(dtype)] * case.bias]
+    out, (pulled,) = run(case, [case.z, *parameters], [grad])
 
-    factors = tiles, slopes, weight.astype(float), grad.astype(float)
+    factors = tiles, slopes, *(x.astype(float) for x in (grad, *parameters))
     wanted = _multiply_out(case, *factors)
     sizes = _multiply_out(case, *map(abs, factors))
     counts = _multiply_out(case, *(1.0 * (x != 0) for x in factors))
     info, working = ml_dtypes.finfo(dtype), np.finfo(np.promote_types(dtype, np.float32))
     half = 1.5 * float(info.eps) if dtype.itemsize == 2 else 0
-    names = "output", "gradient of z", "gradient of the weight"
-    for name, got, want, size, count in zip(
-        names, (out, *pulled), wanted, sizes, counts, strict=True
-    ):
+    names = "output", "gradient of z", "gradient of the weight", "gradient of the bias"
+    for n, got in enumerate([out, *pulled]):  # without autodiff there is no gradient of the bias
+        name, want, size, count = names[n], wanted[n], sizes[n], counts[n]
         if (got.shape, got.dtype) != (want.shape, dtype):
             message = f"got {got.dtype} {got.shape}, expected {dtype} {want.shape}"
             raise Mismatch("products", case, f"{name}: {message}")

@@ -2,20 +2,17 @@
 
 import contextlib
 import os
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 from unittest import mock
 
 import ml_dtypes
 import numpy as np
 
-from fta_core import _kernels
-from fta_core._arrays import working
-from fta_core._backends.generic import Backend
 from fta_core._backends.numpy import NUMPY
-from fta_core._kernels import cuda
-from fta_core._table import build
+from fta_core._kernels import probe
+from fta_core._kernels.gpu import cuda
+from fta_core._kernels.interface import ActivationKernels
+from fta_core._table import Table
 
 from .cases import Case
 from .cuda_on_host import HostDevice
@@ -23,23 +20,20 @@ from .libraries import Subject, Torch, need
 from .subjects import core
 
 
-def _launch_on_host(name: str) -> Callable[..., Any]:
-    def launch(*args: Any) -> Any:
-        *arrays, key, _ = args
-        device, table = HostDevice(), build(key, working(arrays[0]))
-        return getattr(cuda, name)(device, *arrays, table.on(device.contiguous(table.rows)))
+def cuda_kernels(z: np.ndarray, grad: np.ndarray, table: Table) -> ActivationKernels | str:
+    return probe.activation(
+        "CUDA kernels", lambda: cuda.Activation(HostDevice()), np, z, grad, table
+    )
 
-    return launch
+
+def _no_sparse_product(*_: object) -> str:
+    return "the fused product has none on a GPU"
 
 
 def cuda_on_host(case: Case) -> Subject:
-    """NumPy arrays take the launch code that CuPy arrays take."""
+    """NumPy arrays take the first-use check and the launch code that CuPy arrays take."""
     patch = mock.patch.multiple(
-        NUMPY,
-        forward=_launch_on_host("forward"),
-        backward=_launch_on_host("backward"),
-        matmul=partial(Backend.matmul, NUMPY),
-        matmul_backward=partial(Backend.matmul_backward, NUMPY),
+        NUMPY, activation_kernels=cuda_kernels, linear_kernels=_no_sparse_product
     )
     function, vjp = core(case)
     return Subject(patch(function), vjp and patch(vjp))
@@ -52,11 +46,14 @@ class Interpreted(Torch):
         os.environ["TRITON_INTERPRET"] = "1"
         super().__init__()
         interpreter = need("triton.runtime.interpreter")
-        glue, kernels = need("fta_core._backends.torch_kernels"), need("fta_core._kernels.triton")
+        direct, kernels = (
+            need("fta_core._backends.torch.direct"),
+            need("fta_core._kernels.gpu.triton"),
+        )
+        self.host = HostDevice()
         for owner, name, stand_in in (
-            (_kernels, "on_cpu", lambda *_: None),
-            (_kernels, "sparse_product", lambda *_: None),
-            (glue, "_triton", lambda _: kernels),
+            (direct.DIRECT, "activation_kernels", direct.triton_kernels),
+            (direct.DIRECT, "linear_kernels", _no_sparse_product),
             (self.torch.cuda, "device", contextlib.nullcontext),
             (kernels, "_empty", self._guarded),
             (interpreter, "_convert_float", _convert_bfloat16),
@@ -68,7 +65,6 @@ class Interpreted(Torch):
         return self.torch.from_numpy(memory).view(like.dtype).detach()
 
     def differentiate(self, *args: Any) -> Any:
-        self.host = HostDevice()
         with np.errstate(all="ignore"):  # the interpreter runs on NumPy
             results = super().differentiate(*args)
         self.host.check_guards()

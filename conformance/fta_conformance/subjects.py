@@ -14,11 +14,22 @@ def tiling_of(case: Case) -> Any:
     return tilings[0] if len(tilings) == 1 else tilings
 
 
-def core(case: Case, impl: Any = "auto") -> Subject:
+def core(case: Case, impl: fta_core.Impl = "auto") -> Subject:
+    tiling = tiling_of(case)
+    if case.bias:
+        return Subject(
+            partial(fta_core.fta_linear, tiling=tiling, impl=impl),
+            lambda z, weight, _, grad: fta_core.fta_matmul_vjp(z, weight, grad, tiling, impl),
+        )
     if case.weight:
         pair = fta_core.fta_matmul, fta_core.fta_matmul_vjp
-        return Subject(*(partial(f, tiling=tiling_of(case), impl=impl) for f in pair))
-    options = dict(tiling=tiling_of(case), axis=case.axis, flatten=case.flatten, impl=impl)
+        return Subject(*(partial(f, tiling=tiling, impl=impl) for f in pair))
+    if case.form == "sparse":
+        return Subject(partial(fta_core.fta_sparse, tiling=tiling))
+    options = dict(tiling=tiling, axis=case.axis, flatten=case.flatten)
+    if case.form == "overflow":
+        return Subject(partial(fta_core.overflow, **options))
+    options["impl"] = impl
     if case.closed:
         return Subject(partial(fta_core.ta, closed=case.closed, **options))
     return Subject(partial(fta_core.fta, **options), partial(fta_core.fta_vjp, **options))
@@ -34,9 +45,13 @@ def module(case: Case) -> Subject:
     adapter = need("fta_adapters.torch")
     if not case.weight:
         return Subject(_layer(adapter.FTA, adapter.TA, case))
-    fused = adapter.FTALinear.from_tiling(case.shape[-1], case.weight[-1], tiling_of(case), False)
-    call = need("torch.func").functional_call
-    return Subject(lambda z, weight: call(fused, {"weight": weight}, z))
+    fused = adapter.FTALinear(
+        case.shape[-1], case.weight[-1], bias=case.bias, tiling=tiling_of(case)
+    )
+    call, names = need("torch.func").functional_call, ("weight", "bias")
+    return Subject(
+        lambda z, *parameters: call(fused, dict(zip(names, parameters, strict=False)), z)
+    )
 
 
 def exported(case: Case) -> Subject:
@@ -47,11 +62,15 @@ def exported(case: Case) -> Subject:
 def layer(case: Case) -> Subject:
     adapter = need("fta_adapters.keras")
     if case.weight:
-        options = {"units": case.weight[-1], "use_bias": False, "dtype": case.dtype}
-        fused = adapter.FTADense.from_tiling(tiling_of(case), **options)
+        options = {"use_bias": case.bias, "dtype": case.dtype, "tiling": tiling_of(case)}
+        fused = adapter.FTADense(case.weight[-1], **options)
         fused.build(case.shape)
-        return Subject(lambda z, kernel: fused.stateless_call([kernel], [], z)[0])
+        return Subject(lambda z, *weights: fused.stateless_call(weights, [], z)[0])
     built = _layer(adapter.FTALayer, adapter.TALayer, case)
+    if len(case.shape) == 1:  # which Keras would take for a batch of scalars
+        built.axis = -1
+        built.build((1, *case.shape))
+        return Subject(lambda z: built(z[None])[0])
     built.build(case.shape)
     return Subject(built)
 

@@ -81,6 +81,8 @@ def _select_backend(target: Target) -> None:
         os.environ["KERAS_BACKEND"] = target.framework.split("-")[1]
         os.environ["KERAS_X64_MODE"] = "explicit_x64"  # for the float64 cases
         warnings.filterwarnings("ignore", ".*jax_enable_x64")
+    os.environ.pop("FTA_IMPL", None)
+    os.environ["KERAS_TORCH_DEVICE"] = "cuda" if target.gpu else "cpu"  # a Mac would pick MPS
     if not target.gpu:
         os.environ.update(CUDA_VISIBLE_DEVICES="", JAX_PLATFORMS="cpu")
     os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", XLA_PYTHON_CLIENT_PREALLOCATE="false")
@@ -104,7 +106,9 @@ def _run_target(target: Target) -> Result:
 def _verify(library: NumPy, subject: Callable[[Case], Subject], case: Case) -> list[str]:
     def run(*args: Any) -> Any:
         try:
-            return library.run(subject(case), *args)
+            with warnings.catch_warnings():  # or the reference would pass in a kernel's name
+                warnings.filterwarnings("error", "FTA runs its slower reference")
+                return library.run(subject(case), *args)
         except Exception as error:
             raise Mismatch("outputs", case, f"raised {type(error).__name__}: {error}") from error
 

@@ -29,6 +29,10 @@ class Target(NamedTuple):
 
     def takes(self, case: Case) -> bool:
         """Whether the call exists here. Layers always flatten, and have no ensembles."""
+        if self.subject is layer and case.weight and len(case.shape) == 1:
+            return False
+        if case.form != "tiles":  # these have no layer and no kernel
+            return self.subject in (core, reference)
         if self.subject in (module, exported, layer):
             return case.flatten and len(case.weight) <= (0 if self.subject is exported else 2)
         return not (case.weight and self.subject is kernel and self.gpu)  # there it is dense

@@ -1,23 +1,19 @@
 """CuPy arrays: the CUDA C kernels, on the input's device and that device's current stream."""
 
 import functools
-from typing import Any
+from contextlib import AbstractContextManager
 
 import array_api_compat.cupy as xp
 import cupy
 
-from .._arrays import working
-from .._kernels import cuda
-from .._reference import Array
-from .._table import Table, build
-from .generic import Backend, Impl, same_device
-
-
-@functools.cache  # never evicted: a captured CUDA graph holds the table's address
-def _resident(key: str, dtype: str, device: int) -> Table:
-    table = build(key, dtype)
-    with cupy.cuda.Device(device):
-        return table.on(cupy.asarray(table.rows, blocking=True))  # then any stream may read it
+from .._arrays import dtype_name, working
+from .._kernels import probe
+from .._kernels.gpu import cuda
+from .._kernels.interface import ActivationKernels
+from .._spec import Spec
+from .._table import Table
+from .._types import Array
+from .generic import IN_GRAPHS, Backend
 
 
 class CuPyDevice:
@@ -26,31 +22,43 @@ class CuPyDevice:
 
     @staticmethod
     @functools.cache
-    def kernel(source: str, name: str) -> Any:
+    def kernel(source: str, name: str) -> cuda.Launch:
         return cupy.RawKernel(source, name, cuda.OPTIONS)
 
 
-class CuPyBackend(Backend):
-    check_devices = staticmethod(same_device)
+def _load() -> ActivationKernels:
+    if cupy.cuda.runtime.is_hip:
+        raise RuntimeError("they use a compiler flag, a header and a store that ROCm lacks")
+    return cuda.Activation(CuPyDevice())
 
-    def scope(self, z: Array) -> Any:
+
+class CuPyBackend(Backend):
+    no_kernel = "the fused product has none on a GPU"
+
+    def scope(self, z: Array) -> AbstractContextManager[object]:
         return z.device
 
-    def to_numpy(self, z: Array) -> Any:
-        return z.get()
+    def matmul(self, a: Array, b: Array) -> Array:
+        if dtype_name(b) == "bfloat16":  # CuPy's batched product lacks this type
+            return (a.astype("float32") @ b.astype("float32")).astype(b.dtype)
+        return a @ b
 
-    def table(self, key: str, z: Array) -> Table:
-        return _resident(key, working(z), z.device.id)
+    def upload(self, table: Table, z: Array) -> Table:
+        # Blocking, so that any stream may read it.
+        return Table(cupy.asarray(table.rows, blocking=True), table.layout)
 
-    def forward(self, z: Array, key: str, impl: Impl) -> Array:
-        if impl == "reference":
-            return super().forward(z, key, impl)
-        return cuda.forward(CuPyDevice(), z, self.table(key, z))
+    def table(self, spec: Spec, z: Array) -> Table:
+        dtype = working(z)
+        place = "cupy", dtype, z.device.id
+        if place not in spec._tables:
+            spec._tables[place] = self.upload(spec.table(dtype), z)
+        table, stream = spec._tables[place], cupy.cuda.get_current_stream()
+        if stream.ptr and not cupy.cuda.runtime.is_hip and stream.is_capturing():
+            IN_GRAPHS[id(table)] = table
+        return table
 
-    def backward(self, z: Array, grad: Array, key: str, impl: Impl) -> Array:
-        if impl == "reference":
-            return super().backward(z, grad, key, impl)
-        return cuda.backward(CuPyDevice(), z, grad, self.table(key, z))
+    def activation_kernels(self, z: Array, grad: Array, table: Table) -> ActivationKernels | str:
+        return probe.activation(f"CUDA kernels on GPU {z.device.id}", _load, xp, z, grad, table)
 
 
 CUPY = CuPyBackend(xp)

@@ -1,43 +1,63 @@
 """Dask arrays: each chunk goes to its own backend, lazily."""
 
-from typing import Any
+import functools
+from collections.abc import Callable
 
 import array_api_compat.dask.array as xp
 import dask.array
 
-from .._arrays import working
-from .._reference import Array
-from .._table import build
-from . import find
-from .generic import Backend, Impl
+from .._arrays import check_shape
+from .._kernels.interface import tiled_shape
+from .._table import Table
+from .._types import Array, Impl
+from .generic import Backend
+
+BackendOf = Callable[[Array], Backend]
 
 
-def _on_chunk(z: Array, *others: Array, method: str, key: str, impl: Impl) -> Array:
-    backend = find(z)
+def _on_chunk(
+    backend_of: BackendOf, table: Table, impl: Impl, z: Array, grad: Array = None
+) -> Array:
+    """The activation of a chunk or, given the output's gradient, the chunk's."""
+    backend = backend_of(z)
     with backend.scope(z):
-        return getattr(backend, method)(z, *others, key, impl)
+        z, table = backend.floating(z), backend.upload(table, z)
+        if grad is None:
+            return backend.forward(z, table, impl)
+        grad = backend.floating(grad, "grad_output")
+        check_shape("a block of grad_output", grad, tiled_shape(z.shape, table.layout))
+        return backend.backward(z, grad, table, impl)
 
 
-def _chunked(z: Array, key: str) -> tuple[Array, Any]:
+def _chunked(z: Array, table: Table) -> tuple[Array, tuple[tuple[int, ...], ...]]:
     """z in chunks that start at the table's first row, and the output's chunks."""
-    table = build(key, working(z))
-    z = z.rechunk({z.ndim - 1: -1}) if len(table.rows) > 1 else z
-    return z, (*z.chunks[:-1], tuple(d * table.k for d in z.chunks[-1]))
+    z = z.rechunk({z.ndim - 1: -1}) if table.layout.rows > 1 else z
+    return z, (*z.chunks[:-1], tuple(d * table.layout.k for d in z.chunks[-1]))
 
 
 class DaskBackend(Backend):
+    def __init__(self, backend_of: BackendOf) -> None:
+        self.xp, self.backend_of = xp, backend_of
+
+    def asarray(self, z: Array) -> Array:
+        meta = dask.array.utils.meta_from_array(z)
+        self.backend_of(meta).asarray(meta)  # refuses now what each chunk would refuse later
+        return z
+
     def device(self, z: Array) -> None:
         """Dask has no devices."""
 
-    def forward(self, z: Array, key: str, impl: Impl) -> Array:
-        z, chunks = _chunked(z, key)
-        options = {"method": "forward", "key": key, "impl": impl}
-        return dask.array.map_blocks(_on_chunk, z, chunks=chunks, meta=z._meta, **options)
+    def upload(self, table: Table, z: Array) -> Table:
+        return table
 
-    def backward(self, z: Array, grad: Array, key: str, impl: Impl) -> Array:
-        z, chunks = _chunked(z, key)
-        options = {"method": "backward", "key": key, "impl": impl, "meta": z._meta}
-        return dask.array.map_blocks(_on_chunk, z, grad.rechunk(chunks), chunks=z.chunks, **options)
+    def forward(self, z: Array, table: Table, impl: Impl) -> Array:
+        z, chunks = _chunked(z, table)
+        run = functools.partial(_on_chunk, self.backend_of, table, impl)
+        return dask.array.map_blocks(
+            run, z, chunks=chunks, meta=dask.array.utils.meta_from_array(z)
+        )
 
-
-DASK = DaskBackend(xp)
+    def backward(self, z: Array, grad: Array, table: Table, impl: Impl) -> Array:
+        (z, chunks), meta = _chunked(z, table), dask.array.utils.meta_from_array(z)
+        run = functools.partial(_on_chunk, self.backend_of, table, impl)
+        return dask.array.map_blocks(run, z, grad.rechunk(chunks), chunks=z.chunks, meta=meta)

@@ -2,6 +2,6 @@
 
 from ._activations import FTALayer, TALayer
 from ._dense import FTADense
-from ._diagnose import diagnose
+from ._survey import RangeMonitor, adapt, diagnose
 
-__all__ = ["FTADense", "FTALayer", "TALayer", "diagnose"]
+__all__ = ["FTADense", "FTALayer", "RangeMonitor", "TALayer", "adapt", "diagnose"]

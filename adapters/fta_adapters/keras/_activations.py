@@ -1,65 +1,75 @@
 """FTA and TA as layers."""
 
+import operator
 from typing import Any
 
 import keras
-from keras.src.backend.common import global_state
 from numpy.typing import ArrayLike
 
-from fta_core import Tiling, fta, ta
-from fta_core._api import Closed, check_axis, check_closed
-from fta_core._table import specify
-from fta_core._tiling import Ramp
+from fta_core import Closed, Ramp, Spec, Tilings, fta
 
-from ._base import Shape, Tiled
+from . import _private
+from ._base import Config, Shape, Tensor, TiledLayer, is_in_tensorflow_graph
 
 
-class _Activation(Tiled):
-    def __init__(self, tiling: Tiling, axis: int, **kwargs: Any) -> None:
-        super().__init__(tiling, **kwargs)
-        self.axis = axis
+class _Activation(TiledLayer):
+    def __init__(self, axis: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.axis = operator.index(axis)
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> Config:
         return {**super().get_config(), "axis": self.axis}
 
-    def _activate(self, z: Any) -> Any:
-        raise NotImplementedError
-
     def build(self, input_shape: Shape) -> None:
-        self.compute_output_shape(input_shape)
+        self._feature_axis(input_shape)
+        super().build(input_shape)
 
-    def call(self, inputs: Any, mask: Any = None) -> Any:  # `diagnose` reads the mask
+    def __call__(self, inputs: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if keras.backend.backend() != "tensorflow" and is_in_tensorflow_graph(inputs):
+            # In a tf.data pipeline, whose tensors Keras would try to convert to its backend's.
+            self._was_traced = True
+            z = inputs[:, None] if len(inputs.shape) == 1 else inputs
+            return fta(z, self._ready_spec(), self.axis)
+        return super().__call__(inputs, *args, **kwargs)
+
+    def _compute(self, z: Tensor, spec: Spec) -> Tensor:
         self._refuse_to_be_an_activation()
-        out = self._activate(inputs)
+        out = fta(z, spec, self.axis)
         return keras.ops.cast(out, self.compute_dtype) if self._mixed else out
 
     @property
     def _mixed(self) -> bool:
         return bool(self.compute_dtype != self.variable_dtype)
 
+    def _feature_axis(self, shape: Shape) -> int:
+        ndim = 2 if len(shape) == 1 else max(len(shape), 1)
+        if not -ndim <= self.axis < ndim:
+            raise ValueError(f"axis {self.axis} is out of range for an input of shape {shape}")
+        return self.axis % ndim
+
     def compute_output_shape(self, input_shape: Shape) -> Shape:
-        shape = list(input_shape) or [1]
-        axis = check_axis(self.axis, len(shape))
-        size = shape[axis]
-        shape[axis] = None if size is None else specify(self.tiling).outputs(size)
+        shape = [*input_shape, 1] if len(input_shape) < 2 else list(input_shape)
+        size = shape[axis := self._feature_axis(input_shape)]
+        shape[axis] = None if size is None else self._stand_in().out_features(size)
         return tuple(shape)
 
-    def compute_output_spec(self, inputs: keras.KerasTensor, mask: Any = None) -> keras.KerasTensor:
+    def compute_output_spec(
+        self, inputs: keras.KerasTensor, mask: Tensor = None
+    ) -> keras.KerasTensor:
         dtype = inputs.dtype if keras.backend.is_float_dtype(inputs.dtype) else "float32"
         shape = self.compute_output_shape(inputs.shape)
         return keras.KerasTensor(shape, self.compute_dtype if self._mixed else dtype)
 
-    def compute_mask(self, inputs: Any, previous_mask: Any) -> Any:
-        axis = check_axis(self.axis, max(len(inputs.shape), 1))
+    def compute_mask(self, inputs: Tensor, previous_mask: Tensor) -> Tensor:
+        axis = self._feature_axis(inputs.shape)
         if previous_mask is None or axis >= len(previous_mask.shape):
             return previous_mask
-        spec = specify(self.tiling)
-        return keras.ops.repeat(previous_mask, spec.copies * spec.k, axis)
+        spec = self._stand_in()
+        return keras.ops.repeat(previous_mask, spec.copies * spec.tiles, axis)
 
     def _refuse_to_be_an_activation(self) -> None:
         """Keras' own layers declare that their activation keeps the width."""
-        for scope in global_state.get_global_attribute("name_scope_stack") or ():
-            owner = scope.caller
+        for owner in _private.callers():
             if getattr(owner, "activation", None) is self and owner.call.__module__.startswith(
                 ("keras.", "fta_adapters.")
             ):
@@ -73,45 +83,50 @@ class _Activation(Tiled):
 class FTALayer(_Activation):
     """The fuzzy tiling activation, ``(…, d)`` → ``(…, d·tiles)``. See `fta_core.Tiling`.
 
+    Give it ``low`` and ``high``; or a whole ``tiling``; or neither, and call `adapt`. By default
+    there are 20 tiles, on the paper's ramp for given bounds and the continuous one for adapted.
     The output has the input's type, or the compute type under a mixed-precision policy.
     """
 
     def __init__(
         self,
-        low: ArrayLike,
-        high: ArrayLike,
-        tiles: int = 20,
+        low: ArrayLike | None = None,
+        high: ArrayLike | None = None,
+        tiles: int | None = None,
         eta: ArrayLike | None = None,
-        ramp: Ramp = "paper",
+        ramp: Ramp | None = None,
         axis: int = -1,
+        *,
+        tiling: Tilings | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(Tiling(low, high, tiles, eta, ramp), axis, **kwargs)
-
-    def _activate(self, z: Any) -> Any:
-        return fta(z, self.tiling, self.axis)
+        super().__init__(axis, **kwargs)
+        self._set_up(low, high, tiles, eta, ramp, tiling)
 
 
 @keras.saving.register_keras_serializable(package="fta_core")
 class TALayer(_Activation):
-    """The tiling activation, whose gradient is 0. See `fta_core.ta`."""
+    """The tiling activation, whose gradient is 0. See `fta_core.ta`, and `FTALayer` for bounds."""
 
     _SAVED = "low", "high", "tiles"
 
     def __init__(
         self,
-        low: ArrayLike,
-        high: ArrayLike,
-        tiles: int = 20,
+        low: ArrayLike | None = None,
+        high: ArrayLike | None = None,
+        tiles: int | None = None,
         closed: Closed = "both",
         axis: int = -1,
+        *,
+        tiling: Tilings | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(Tiling(low, high, tiles), axis, **kwargs)
-        self.closed = check_closed(closed)
+        super().__init__(axis, **kwargs)
+        self._set_up(low, high, tiles, None, None, tiling, closed or "both")
 
-    def _activate(self, z: Any) -> Any:
-        return ta(z, self.tiling, self.closed, self.axis)
+    @property
+    def closed(self) -> Closed | None:
+        return self._closed
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> Config:
         return {**super().get_config(), "closed": self.closed}

@@ -1,46 +1,117 @@
-"""What the layers share."""
+"""What the layers share: their tiling travels in the config and in weights files."""
 
+import dataclasses
+import sys
+from collections.abc import Callable, MutableMapping
 from typing import Any, Self
 
 import keras
+import numpy as np
 
-from fta_core import Tiling
-from fta_core._table import Tilings, freeze, listed
+from fta_core import Spec, Tiling, Tilings
+from fta_core.data import Data, batches, is_stream, to_numpy
 
+from .._tiled import Tiled
+from . import _private
+
+RECORD = "tiling"
+
+Config = dict[str, Any]
 Shape = tuple[int | None, ...]
+Tensor = Any  # the backend's
 
 
-class Tiled(keras.layers.Layer):
-    """Holds one tiling or several, and saves them."""
+def is_in_tensorflow_graph(x: Tensor) -> bool:
+    tf = sys.modules.get("tensorflow")
+    return tf is not None and tf.is_symbolic_tensor(x)
+
+
+def _is_traced(x: Tensor) -> bool:
+    """torch's compiler notices a new tiling by itself, so it does not count."""
+    if keras.backend.backend() == "jax":
+        return isinstance(x, sys.modules["jax"].core.Tracer)
+    return keras.backend.backend() == "tensorflow" and is_in_tensorflow_graph(x)
+
+
+class TiledLayer(Tiled, keras.layers.Layer):
+    """A batch of scalars, of shape ``(batch,)``, has one feature."""
 
     _SAVED: tuple[str, ...] = "low", "high", "tiles", "eta", "ramp"
 
-    def __init__(self, tiling: Tiling, **kwargs: Any) -> None:
+    def __init__(self, **kwargs: Any) -> None:
         # Autocast would round the input, which can move it across an edge.
         super().__init__(**{**kwargs, "autocast": False})
-        self._use(tiling)
         self.supports_masking = True
-
-    def _use(self, tiling: Tilings) -> None:
-        self.tiling: Tilings
-        self.__dict__["tiling"] = freeze(tiling)  # past Keras' tracking, which would wrap a tuple
+        self._features: int | None = None  # once it is built
+        self._takes_scalars = False
+        self._was_traced = False
+        self._watch: Callable[[Tensor, Tensor], None] | None = None
 
     @classmethod
     def from_tiling(cls, tiling: Tilings, **kwargs: Any) -> Self:
-        """From a `Tiling`, or from a list of them that each apply to every feature."""
-        if clash := set(kwargs) & set(Tiled._SAVED):
-            raise TypeError(f"the tiling already sets {', '.join(sorted(clash))}")
-        layer = cls(low=0, high=1, **kwargs)
-        layer._use(tiling)
-        return layer
+        return cls(tiling=tiling, **kwargs)
 
-    def get_config(self) -> dict[str, Any]:
-        saved = [{name: getattr(t, name) for name in self._SAVED} for t in listed(self.tiling)]
-        return {**super().get_config(), **(saved[0] if len(saved) == 1 else {"tilings": saved})}
+    def build(self, input_shape: Shape) -> None:
+        self._takes_scalars = len(input_shape) == 1
+        self._features = 1 if len(input_shape) < 2 else input_shape[self.axis]
+        if self._features is not None:
+            self._stand_in().out_features(self._features)  # raises if per-feature bounds differ
+
+    def _compute(self, z: Tensor, spec: Spec) -> Tensor:
+        raise NotImplementedError
+
+    def call(self, inputs: Tensor, mask: Tensor = None) -> Tensor:
+        z = inputs[:, None] if len(inputs.shape) == 1 else inputs
+        if self._spec is None and _private.is_finding_shapes():
+            return self._compute(z, self._stand_in())
+        out = self._compute(z, self._ready_spec())
+        if _is_traced(out):
+            if not (self._was_traced or _private.is_finding_shapes()):
+                self._was_traced = True
+        elif self._watch:
+            self._watch(z, mask)
+        return out
+
+    def adapt(self, data: Data, coverage: float = 0.99) -> None:
+        if self._takes_scalars and is_stream(data):
+            data = (to_numpy(batch).reshape(-1, 1) for batch in batches(data))
+        super().adapt(data, coverage)
+
+    def _obstacle(self, spec: Spec) -> str:
+        if self._was_traced:
+            return (
+                "functions that were compiled for fit, predict or tf.data would keep the old one. "
+                "Build the model again, or use clone_model and set_weights, and change that one."
+            )
+        return self._other_shape(spec, self._features) if self.built else ""
+
+    def save_own_variables(self, store: MutableMapping[str, Tensor]) -> None:
+        super().save_own_variables(store)
+        if self._spec:
+            store[RECORD] = np.frombuffer(self._spec.to_bytes(), "<f8")
+
+    def load_own_variables(self, store: MutableMapping[str, Tensor]) -> None:
+        stored = {name: store[name] for name in store.keys()}  # noqa: SIM118 (it is no dict)
+        if RECORD in stored:
+            self._load(np.asarray(stored.pop(RECORD), "<f8").tobytes())
+        super().load_own_variables(stored)
+
+    def get_config(self) -> Config:
+        config, tilings = super().get_config(), self._spec.tilings if self._spec else ()
+        saved = [{name: getattr(t, name) for name in self._SAVED} for t in tilings]
+        if self._recipe:
+            recipe = dataclasses.asdict(self._recipe)
+            config |= {name: recipe[name] for name in self._SAVED if name in recipe}
+            return config | {"adapted": saved}
+        return config | (saved[0] if len(saved) == 1 else {"tilings": saved})
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> Self:
+    def from_config(cls, config: Config) -> Self:
         config = keras.saving.deserialize_keras_object(dict(config))
         if tilings := config.pop("tilings", None):
-            return cls.from_tiling([Tiling(**each) for each in tilings], **config)
-        return cls(**config)
+            config["tiling"] = [Tiling(**each) for each in tilings]
+        adapted = config.pop("adapted", None)
+        layer = cls(**config)
+        if adapted:
+            layer.tiling = [Tiling(**each) for each in adapted]
+        return layer

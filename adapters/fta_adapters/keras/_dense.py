@@ -1,25 +1,27 @@
 """FTA fused with a dense layer."""
 
-from typing import Any
+from typing import Any, Self
 
 import keras
 from numpy.typing import ArrayLike
 
-from fta_core import Tiling, fta_matmul
-from fta_core._table import specify
-from fta_core._tiling import Ramp
+from fta_core import Ramp, Spec, Tilings, fta_linear
 
-from ._base import Shape, Tiled
+from ._activations import FTALayer
+from ._base import Config, Shape, Tensor, TiledLayer
 
+_ROLES = "initializer", "regularizer", "constraint"
 _DENSE_OPTIONS = ["activation", "use_bias"] + [
-    f"{weight}_{role}"
-    for weight in ("kernel", "bias")
-    for role in ("initializer", "regularizer", "constraint")
+    f"{w}_{r}" for w in ("kernel", "bias") for r in _ROLES
 ]
 
 
+def _dense_options(layer: keras.Layer) -> Config:
+    return {name: getattr(layer, name) for name in _DENSE_OPTIONS}
+
+
 @keras.saving.register_keras_serializable(package="fta_core")
-class FTADense(Tiled):
+class FTADense(TiledLayer):
     """`FTALayer` and then `Dense`, with Dense's weights, and without keeping the activation.
 
     ``activation``, ``use_bias``, and the initializers, regularizers and constraints of the kernel
@@ -29,42 +31,82 @@ class FTADense(Tiled):
     def __init__(
         self,
         units: int,
-        low: ArrayLike,
-        high: ArrayLike,
-        tiles: int = 20,
+        low: ArrayLike | None = None,
+        high: ArrayLike | None = None,
+        tiles: int | None = None,
         eta: ArrayLike | None = None,
-        ramp: Ramp = "paper",
+        ramp: Ramp | None = None,
+        *,
+        tiling: Tilings | None = None,
         **kwargs: Any,
     ) -> None:
         options = {name: kwargs.pop(name) for name in _DENSE_OPTIONS if name in kwargs}
-        dense = keras.layers.Dense(units, **options)  # it checks the options and has the defaults
-        super().__init__(Tiling(low, high, tiles, eta, ramp), **kwargs)
-        self.units = units
-        for name in _DENSE_OPTIONS:
-            setattr(self, name, getattr(dense, name))
+        dense = keras.layers.Dense(int(units), **options)  # it checks them, and has the defaults
+        super().__init__(**kwargs)
+        self._set_up(low, high, tiles, eta, ramp, tiling)
+        self.units = dense.units
+        for name, value in _dense_options(dense).items():
+            setattr(self, name, value)
 
     def build(self, input_shape: Shape) -> None:
-        if not input_shape or input_shape[-1] is None:
+        super().build(input_shape)
+        if not input_shape or self._features is None:
             raise ValueError(f"FTADense needs a known last dimension, got shape {input_shape}")
-        rows = specify(self.tiling).outputs(input_shape[-1])
+        rows = self._stand_in().out_features(self._features)
         self.kernel = self._weight("kernel", (rows, self.units))
         self.bias = self._weight("bias", (self.units,)) if self.use_bias else None
 
     def _weight(self, name: str, shape: Shape) -> keras.Variable:
-        roles = "initializer", "regularizer", "constraint"
-        return self.add_weight(shape, name=name, **{r: getattr(self, f"{name}_{r}") for r in roles})
+        roles = {role: getattr(self, f"{name}_{role}") for role in _ROLES}
+        return self.add_weight(shape, name=name, **roles)
 
-    def call(self, inputs: Any, mask: Any = None) -> Any:  # `diagnose` reads the mask
+    def _compute(self, z: Tensor, spec: Spec) -> Tensor:
         kernel = keras.ops.cast(self.kernel, self.compute_dtype)
-        out = fta_matmul(inputs, kernel, self.tiling)
-        if self.use_bias:
-            out = out + keras.ops.cast(self.bias, out.dtype)
+        bias = keras.ops.cast(self.bias, self.compute_dtype) if self.use_bias else None
+        out = fta_linear(z, kernel, bias, spec)
         return self.activation(keras.ops.cast(out, self.compute_dtype))
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
-        return (*input_shape[:-1], self.units)
+        return *input_shape[: max(1, len(input_shape) - 1)], self.units
 
-    def get_config(self) -> dict[str, Any]:
-        options = {name: getattr(self, name) for name in _DENSE_OPTIONS}
-        dense = keras.layers.Dense(self.units, **options).get_config()
-        return {**super().get_config(), **{name: dense[name] for name in ("units", *options)}}
+    def get_config(self) -> Config:
+        dense = keras.layers.Dense(self.units, **_dense_options(self)).get_config()
+        return {**super().get_config(), **{n: dense[n] for n in ("units", *_DENSE_OPTIONS)}}
+
+    @classmethod
+    def from_layers(cls, fta: FTALayer, dense: keras.layers.Dense) -> Self:
+        """The equivalent of ``fta`` and then ``dense``, with a copy of the weights, LoRA merged."""
+        if not isinstance(fta, FTALayer) or fta.axis != -1:
+            raise ValueError(f"only an FTALayer on axis -1 can be fused, got {fta}")
+        if dense.quantization_mode:
+            raise ValueError(
+                f"a Dense that is quantized to {dense.quantization_mode} cannot be fused"
+            )
+        spec, shared = fta._stand_in(), {"dtype": dense.dtype_policy, "trainable": dense.trainable}
+        layer = cls(dense.units, tiling=spec, **_dense_options(dense), **shared)
+        layer._copy_tiling(fta)
+        if dense.built:
+            rows, tiles = dense.kernel.shape[0], spec.copies * spec.tiles
+            if rows % tiles:
+                raise ValueError(f"{rows} inputs are no multiple of {tiles} tiles")
+            layer.build((None, rows // tiles))
+            _copy_weights(dense, layer)
+        return layer
+
+    def to_layers(self) -> tuple[FTALayer, keras.layers.Dense]:
+        """The unfused pair, with a copy of the weights. Keras has quantization and LoRA for it."""
+        shared = {"dtype": self.dtype_policy, "trainable": self.trainable}
+        fta, dense = (
+            FTALayer(**shared),
+            keras.layers.Dense(self.units, **_dense_options(self), **shared),
+        )
+        fta._copy_tiling(self)
+        if self.built:
+            dense.build((None, self.kernel.shape[0]))
+            _copy_weights(self, dense)
+        return fta, dense
+
+
+def _copy_weights(source: keras.Layer, target: keras.Layer) -> None:
+    for name in ("kernel", "bias") if source.use_bias else ("kernel",):
+        getattr(target, name).assign(keras.ops.convert_to_numpy(getattr(source, name)))

@@ -1,9 +1,14 @@
-"""torch modules. Their functional forms, `fta`, `ta` and `fta_matmul`, are those of `fta_core`."""
+"""torch modules. Their functional forms, such as `fta` and `fta_linear`, are `fta_core`'s."""
 
-from fta_core import fta, fta_matmul, ta
+import torch
+
+from fta_core import Spec, Tiling, fta, fta_linear, fta_matmul, ta
 
 from ._activations import FTA, TA
-from ._diagnose import diagnose
 from ._linear import FTALinear
+from ._survey import adapt, diagnose
 
-__all__ = ["FTA", "TA", "FTALinear", "diagnose", "fta", "fta_matmul", "ta"]
+__all__ = ["FTA", "TA", "FTALinear", "adapt", "diagnose", "fta", "fta_linear", "fta_matmul", "ta"]
+
+# They hold plain numbers, which their constructors check, so `torch.load` may make them.
+torch.serialization.add_safe_globals([Spec, Tiling])

@@ -3,35 +3,30 @@
 from typing import Self
 
 from numpy.typing import ArrayLike
-from torch import Tensor, nn
+from torch import Tensor
 
-from fta_core import Tiling, fta, ta
-from fta_core._api import Closed, check_closed
-from fta_core._table import Tilings, freeze, listed, specify
-from fta_core._tiling import Ramp
+from fta_core import Closed, Ramp, Tilings, fta
 
-
-def describe(tiling: Tilings) -> str:
-    # In steps that Dynamo can trace, since vmap asks for a module's repr.
-    return ", ".join([repr(t) for t in listed(tiling)])
+from ._base import TiledModule
 
 
-class _Activation(nn.Module):
-    # The tiling is no buffer, so that `module.half()` cannot round its edges.
-    def __init__(self, tiling: Tilings, axis: int) -> None:
-        super().__init__()
-        self.tiling, self.axis = tiling, axis
-
+class _Activation(TiledModule):
     def out_features(self, in_features: int) -> int:
         """The width of the output for an input of width ``in_features``."""
-        return specify(self.tiling).outputs(in_features)
+        return self._stand_in().out_features(in_features)
+
+    def forward(self, z: Tensor) -> Tensor:
+        return fta(z, self._ready_spec(), self.axis)
 
     def extra_repr(self) -> str:
-        return f"{describe(self.tiling)}, axis={self.axis}"
+        return f"{self._describe()}, axis={self.axis}"
 
 
 class FTA(_Activation):
     """The fuzzy tiling activation, ``(…, d)`` → ``(…, d·tiles)``. See `fta_core.Tiling`.
+
+    Give it ``low`` and ``high``; or a whole ``tiling``; or neither, and call `adapt`. By default
+    there are 20 tiles, on the paper's ramp for given bounds and the continuous one for adapted.
 
     >>> import torch
     >>> FTA(0, 1, tiles=4)(torch.tensor([0.3]))
@@ -40,48 +35,45 @@ class FTA(_Activation):
 
     def __init__(
         self,
-        low: ArrayLike,
-        high: ArrayLike,
-        tiles: int = 20,
+        low: ArrayLike | None = None,
+        high: ArrayLike | None = None,
+        tiles: int | None = None,
         eta: ArrayLike | None = None,
-        ramp: Ramp = "paper",
+        ramp: Ramp | None = None,
         axis: int = -1,
+        *,
+        tiling: Tilings | None = None,
     ) -> None:
-        super().__init__(Tiling(low, high, tiles, eta, ramp), axis)
+        super().__init__()
+        self._set_up(low, high, tiles, eta, ramp, tiling)
+        self.axis = axis
 
     @classmethod
     def from_tiling(cls, tiling: Tilings, axis: int = -1) -> Self:
-        """From a `Tiling`, or from a list of them that each apply to every feature."""
-        module = cls(0, 1, axis=axis)
-        module.tiling = freeze(tiling)
-        return module
-
-    def forward(self, z: Tensor) -> Tensor:
-        return fta(z, self.tiling, self.axis)
+        return cls(tiling=tiling, axis=axis)
 
 
 class TA(_Activation):
-    """The tiling activation, whose gradient is 0. See `fta_core.ta`."""
+    """The tiling activation, whose gradient is 0. See `fta_core.ta`, and `FTA` for the bounds."""
 
     def __init__(
         self,
-        low: ArrayLike,
-        high: ArrayLike,
-        tiles: int = 20,
+        low: ArrayLike | None = None,
+        high: ArrayLike | None = None,
+        tiles: int | None = None,
         closed: Closed = "both",
         axis: int = -1,
+        *,
+        tiling: Tilings | None = None,
     ) -> None:
-        super().__init__(Tiling(low, high, tiles), axis)
-        self.closed = check_closed(closed)
+        super().__init__()
+        self._set_up(low, high, tiles, None, None, tiling, closed or "both")
+        self.axis = axis
 
     @classmethod
     def from_tiling(cls, tiling: Tilings, closed: Closed = "both", axis: int = -1) -> Self:
-        module = cls(0, 1, closed=closed, axis=axis)
-        module.tiling = freeze(tiling)
-        return module
+        return cls(tiling=tiling, closed=closed, axis=axis)
 
-    def forward(self, z: Tensor) -> Tensor:
-        return ta(z, self.tiling, self.closed, self.axis)
-
-    def extra_repr(self) -> str:
-        return f"{super().extra_repr()}, closed={self.closed!r}"
+    @property
+    def closed(self) -> Closed | None:
+        return self._closed

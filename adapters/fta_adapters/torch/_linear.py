@@ -1,20 +1,19 @@
 """FTA fused with a linear layer."""
 
+import math
 from typing import Any, Self
 
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from fta_core import Tiling, fta_matmul
-from fta_core._backends.torch_matmul import with_bias
-from fta_core._table import Tilings, freeze, specify
-from fta_core._tiling import Ramp
+from fta_core import Ramp, Spec, Tilings, fta_linear
 
-from ._activations import FTA, describe
+from ._activations import FTA
+from ._base import State, TiledModule
 
 
-class FTALinear(nn.Module):
+class FTALinear(TiledModule):
     """`FTA` and then `nn.Linear`, computed from the active tiles alone.
 
     ``in_features`` counts the inputs before they are tiled. The weight has shape
@@ -26,75 +25,80 @@ class FTALinear(nn.Module):
         self,
         in_features: int,
         out_features: int,
-        low: ArrayLike,
-        high: ArrayLike,
-        tiles: int = 20,
+        low: ArrayLike | None = None,
+        high: ArrayLike | None = None,
+        tiles: int | None = None,
         eta: ArrayLike | None = None,
-        ramp: Ramp = "paper",
+        ramp: Ramp | None = None,
         bias: bool = True,
-        device: Any = None,
+        device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
+        *,
+        tiling: Tilings | None = None,
     ) -> None:
         super().__init__()
-        tiling = Tiling(low, high, tiles, eta, ramp)
-        self._build(in_features, out_features, tiling, bias, device=device, dtype=dtype)
-
-    def _build(self, d: int, out: int, tiling: Tilings, bias: bool, **factory: Any) -> None:
-        self.in_features, self.out_features, self.tiling = d, out, freeze(tiling)
-        self.weight = nn.Parameter(torch.empty(specify(tiling).outputs(d), out, **factory))
-        self.bias = nn.Parameter(torch.empty(out, **factory)) if bias else None
+        self._set_up(low, high, tiles, eta, ramp, tiling)
+        self.in_features, self.out_features = in_features, out_features
+        rows = self._stand_in().out_features(in_features)
+        self.weight = nn.Parameter(torch.empty(rows, out_features, device=device, dtype=dtype))
+        self.bias = nn.Parameter(self.weight.new_empty(out_features)) if bias else None
         self.reset_parameters()
 
+    @torch.no_grad()
     def reset_parameters(self) -> None:
-        weight = self.weight
-        linear = nn.Linear(
-            len(weight), self.out_features, self.bias is not None, weight.device, weight.dtype
-        )
-        with torch.no_grad():
-            weight.copy_(linear.weight.T)
-            if self.bias is not None:
-                self.bias.copy_(linear.bias)
+        as_linear = torch.empty_like(self.weight.T, memory_format=torch.contiguous_format)
+        self.weight.copy_(nn.init.kaiming_uniform_(as_linear, a=math.sqrt(5)).T)
+        if self.bias is not None:
+            bound = 1 / math.sqrt(max(len(self.weight), 1))
+            nn.init.uniform_(self.bias, -bound, bound)
 
     @classmethod
     def from_tiling(
-        cls, in_features: int, out_features: int, tiling: Tilings, bias: bool = True, **factory: Any
+        cls, in_features: int, out_features: int, tiling: Tilings, bias: bool = True, **options: Any
     ) -> Self:
-        """From a `Tiling` or a list of them; ``factory`` is the device and the dtype."""
-        module = cls(1, 1, 0, 1, device="meta")
-        module._build(in_features, out_features, tiling, bias, **factory)
-        return module
+        return cls(in_features, out_features, bias=bias, tiling=tiling, **options)
 
     @classmethod
     def from_modules(cls, fta: FTA, linear: nn.Linear) -> Self:
         """The equivalent of ``nn.Sequential(fta, linear)``, with a copy of the parameters."""
         if not isinstance(fta, FTA) or fta.axis != -1:
             raise ValueError(f"only an FTA on axis -1 can be fused, got {fta}")
-        spec = specify(fta.tiling)
-        d, rest = divmod(linear.in_features, spec.copies * spec.k)
+        spec = fta._stand_in()
+        d, rest = divmod(linear.in_features, spec.copies * spec.tiles)
         if rest:
             raise ValueError(
-                f"{linear.in_features} inputs are no multiple of {spec.copies * spec.k} tiles"
+                f"{linear.in_features} inputs are no multiple of {spec.copies * spec.tiles} tiles"
             )
-        module = cls.from_tiling(d, linear.out_features, fta.tiling, device="meta")
+        module = cls(d, linear.out_features, tiling=spec, device="meta")
+        module._copy_tiling(fta)
         module.weight, module.bias = _transposed(linear.weight), _transposed(linear.bias)
         return module.train(linear.training)
 
     def to_modules(self) -> tuple[FTA, nn.Linear]:
         """The unfused pair, with a copy of the parameters."""
-        linear = nn.Linear(len(self.weight), self.out_features, device="meta")
+        fta, linear = FTA(), nn.Linear(len(self.weight), self.out_features, device="meta")
+        fta._copy_tiling(self)
         linear.weight, linear.bias = _transposed(self.weight), _transposed(self.bias)
-        return FTA.from_tiling(self.tiling).train(self.training), linear.train(self.training)
+        return fta.train(self.training), linear.train(self.training)
 
     def forward(self, z: Tensor) -> Tensor:
-        weight, bias = self.weight, self.bias
-        if (out := with_bias(z, weight, bias, specify(self.tiling))) is not None:
-            return out
-        out = fta_matmul(z, weight, self.tiling)
-        return out if bias is None else out + bias.to(out.dtype)
+        return fta_linear(z, self.weight, self.bias, self._ready_spec())
 
     def extra_repr(self) -> str:
         sizes = f"in_features={self.in_features}, out_features={self.out_features}"
-        return f"{sizes}, {describe(self.tiling)}, bias={self.bias is not None}"
+        return f"{sizes}, {self._describe()}, bias={self.bias is not None}"
+
+    def _obstacle(self, spec: Spec) -> str:
+        return self._other_shape(spec, self.in_features)
+
+    def _check_without_record(self, state_dict: State, prefix: str) -> None:
+        weight, n = state_dict.get(prefix + "weight"), self.out_features
+        if n > 1 and getattr(weight, "shape", None) == self.weight.shape == (n, n):
+            raise ValueError(
+                f"it is missing, so the {n}×{n} weight is ambiguous. If an nn.Linear saved it, "
+                "load it into one and call FTALinear.from_modules. If an FTALinear of fta-core 0.1 "
+                "did, give this layer the same tiling and load `model.state_dict() | saved`."
+            )
 
 
 def _transposed(parameter: Tensor | None) -> Any:

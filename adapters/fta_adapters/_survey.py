@@ -1,0 +1,83 @@
+"""Adapt or diagnose all of a model's layers, given its framework's way to watch their inputs."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+import numpy as np
+
+from fta_core import Report, Tally
+from fta_core.data import Data, to_numpy
+
+from ._batches import Batch, Batches
+from ._tiled import Tiled
+
+BATCH_SIZE = 1024
+
+Call = tuple[str, np.ndarray]  # a layer's name, and its input with a column per feature
+Run = Callable[[Batch], list[Call]]  # runs the model on a batch
+
+
+class Reports(dict[str, Report]):
+    """A report per layer, by name."""
+
+    def __str__(self) -> str:
+        return "\n\n".join(f"{name}\n{report}" for name, report in self.items())
+
+
+def as_rows(z: Batch, axis: int, mask: Batch = None) -> np.ndarray:
+    """A copy of a layer's input. ``mask`` covers z's leading axes, and is false at padding."""
+    z = np.atleast_1d(to_numpy(z))
+    moved = np.moveaxis(z, axis, -1)
+    if mask is not None and axis % z.ndim >= len(mask.shape):
+        moved = moved[to_numpy(mask) != 0]
+    return moved.reshape(int(np.prod(moved.shape[:-1])), moved.shape[-1]).copy()
+
+
+def diagnose(layers: Mapping[str, Tiled], run: Run, batches: Iterable[Batch]) -> Reports:
+    """One report per layer that ran, or one per width if a layer is shared between several."""
+    if not layers:
+        raise ValueError("the model has no FTA layer")
+    tallies: dict[str, dict[int, Tally]] = {}
+    for name, rows in _calls(run, batches):
+        widths = tallies.setdefault(name, {})
+        widths.setdefault(rows.shape[1], Tally(layers[name]._ready_spec())).add(rows)
+    if not tallies:
+        raise ValueError("no values reached an FTA layer")
+    return Reports(
+        (name if len(widths) == 1 else f"{name} at width {width}", tally.report())
+        for name, widths in tallies.items()
+        for width, tally in widths.items()
+    )
+
+
+def adapt(
+    layers: Mapping[str, Tiled], run: Run, data: Data, coverage: float, batch_size: int
+) -> None:
+    """One pass over the data per layer, since its inputs depend on the bounds of those before."""
+    layers = {name: layer for name, layer in layers.items() if layer._recipe}
+    if not layers:
+        raise ValueError("the model has no FTA layer that was built without bounds")
+    batches = Batches(data, batch_size, reread=len(layers) > 1)
+    unfinished = {name: layer._spec for name, layer in layers.items()}  # to put back
+    try:
+        for layer in layers.values():
+            layer._spec = layer._stand_in()  # so that the model can run
+        order = list(layers)
+        if len(layers) > 1:
+            order = list(dict.fromkeys(n for n, _ in _calls(run, batches) if n in layers))
+            if not order:
+                raise ValueError("no values reached a layer that was built without bounds")
+        for name in order:
+            inputs = (rows for called, rows in _calls(run, batches) if called == name)
+            try:
+                layers[name]._fit(inputs, coverage, -1)
+            except Exception as error:
+                error.add_note(f"This came while adapting layer {name!r}. No layer has changed.")
+                raise
+        unfinished = {name: spec for name, spec in unfinished.items() if name not in order}
+    finally:
+        for name, spec in unfinished.items():
+            layers[name]._spec = spec
+
+
+def _calls(run: Run, batches: Iterable[Batch]) -> Iterator[Call]:
+    return ((name, rows) for batch in batches for name, rows in run(batch) if rows.size)

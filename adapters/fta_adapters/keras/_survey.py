@@ -1,0 +1,101 @@
+"""Adapt, diagnose or monitor every FTA layer of a model."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+
+import keras
+
+from fta_core.data import Data, to_numpy
+
+from .. import _survey
+from .._batches import Batch, Batches, map_arrays
+from .._survey import BATCH_SIZE, Call, Reports, Run
+from . import _private
+from ._base import Tensor, TiledLayer
+
+LOGGED = "below", "above", "nan", "no_gradient", "instance_sparsity", "overlap_sparsity"
+
+
+def adapt(
+    model: keras.Layer, data: Data, coverage: float = 0.99, batch_size: int = BATCH_SIZE
+) -> None:
+    """Fit each layer that was built without bounds to what reaches it, first to last.
+
+    ``data`` is the model's input, a tuple or a dict of its several inputs, or an iterable of
+    batches such as a tf.data.Dataset. If anything fails, no layer changes.
+    """
+    data = _built_for(model, data, batch_size)
+    with _watching(model) as (layers, run):
+        _survey.adapt(layers, run, data, coverage, batch_size)
+
+
+def diagnose(model: keras.Layer, inputs: Data) -> Reports:
+    """Run data through the model for inference, and return a `fta_core.Report` per FTA layer."""
+    batches = Batches(_built_for(model, inputs, BATCH_SIZE), BATCH_SIZE, reread=False)
+    with _watching(model) as (layers, run):
+        return _survey.diagnose(layers, run, batches)
+
+
+class RangeMonitor(keras.callbacks.Callback):
+    """After each epoch, logs how ``data`` falls on each FTA layer, under ``NAME/below`` and so on.
+
+    Keras runs callbacks in order, so list it before CSVLogger, TensorBoard or another that reads
+    the logs. ``reports`` holds the latest reports in full.
+    """
+
+    def __init__(self, data: Data) -> None:
+        super().__init__()
+        self.data = Batches(data, BATCH_SIZE, reread=True) if isinstance(data, Iterator) else data
+        self.reports = Reports()
+
+    def on_epoch_end(self, epoch: int, logs: dict[str, float] | None = None) -> None:
+        self.reports = diagnose(self.model, self.data)
+        if logs is not None:
+            for name, report in self.reports.items():
+                logs.update({f"{name}/{figure}": getattr(report, figure) for figure in LOGGED})
+
+
+def _as_inputs(batch: Batch) -> Batch:
+    def convert(x: Batch) -> Batch:
+        return x if x is None or keras.ops.is_tensor(x) else to_numpy(x)
+
+    return map_arrays(convert, list(batch) if isinstance(batch, tuple) else batch)
+
+
+def _built_for(model: keras.Layer, data: Data, batch_size: int) -> Data:
+    """Build the model, which may make more layers. Returns the data, with none of it used up."""
+    if isinstance(data, list) and len(getattr(model, "inputs", None) or ()) > 1:
+        data = tuple(data) if hasattr(data[0], "shape") else data  # several inputs, as fit has them
+    if not model.built:
+        data = Batches(data, batch_size, reread=True)
+        for batch in data:
+            inputs = _as_inputs(batch)
+            model(map_arrays(lambda x: keras.KerasTensor((None, *x.shape[1:]), x.dtype), inputs))
+            break
+    return data
+
+
+@contextlib.contextmanager
+def _watching(model: keras.Layer) -> Iterator[tuple[dict[str, TiledLayer], Run]]:
+    layers: dict[str, TiledLayer] = {}
+    for layer in _private.nested_layers(model):
+        if isinstance(layer, TiledLayer):
+            layers[layer.name + (f" ({len(layers)})" if layer.name in layers else "")] = layer
+    calls: list[Call] = []
+
+    def record(name: str, z: Tensor, mask: Tensor) -> None:
+        calls.append((name, _survey.as_rows(z, layers[name].axis, mask)))
+
+    def run(batch: Batch) -> list[Call]:
+        calls.clear()
+        model(_as_inputs(batch), training=False)
+        return calls
+
+    try:
+        for name, layer in layers.items():
+            layer._watch = functools.partial(record, name)
+        yield layers, run
+    finally:
+        for layer in layers.values():
+            layer._watch = None

@@ -1,0 +1,142 @@
+"""The activations: check the arguments, put the features last, and call the array's backend."""
+
+from . import _reference
+from ._arrays import cast, check_axis, check_shape, merge, repeat, split, sum_copies
+from ._backends.generic import Backend
+from ._backends.registry import backend_of, same_backend
+from ._plain import by_row, like_input
+from ._spec import Spec, Tilings, as_spec
+from ._table import all_tiles
+from ._types import Array, Closed, Impl
+
+
+def fta(
+    z: Array, tiling: Tilings, axis: int = -1, flatten: bool = True, impl: Impl = "auto"
+) -> Array:
+    """The fuzzy tiling activation: 1 in z's tile, a ramp within η of a tile, and 0 beyond.
+
+    Args:
+        z: A NumPy, CuPy, torch, JAX, TensorFlow or other Array API array, a list or a number.
+        tiling: A `Tiling`; a list of them, each applied to every feature; or a `Spec`.
+        axis: The feature axis.
+        flatten: Whether d features become d·k, or the tiles get a new axis after ``axis``.
+        impl: ``"reference"`` avoids the fused kernels; ``"kernel"`` raises where there is none.
+
+    Returns:
+        An array of z's library, device and type.
+
+    >>> from fta_core import Tiling
+    >>> fta([0.3], Tiling(0, 1, tiles=4))
+    array([0.95, 1.  , 0.8 , 0.  ])
+    """
+    spec, backend = as_spec(tiling), backend_of(z)
+    with backend.scope(z):
+        z = backend.floating(z)
+        inputs = features_last(backend, z, spec, axis)
+        out = backend.forward(inputs, backend.table(spec, z), impl)
+        if inputs is z and flatten:
+            return out
+        return _restore(backend, out, z, spec.copies * spec.tiles, axis, flatten)
+
+
+def ta(
+    z: Array,
+    tiling: Tilings,
+    closed: Closed | None = None,
+    axis: int = -1,
+    flatten: bool = True,
+    impl: Impl = "auto",
+) -> Array:
+    """The tiling activation: 1 in z's tile and 0 elsewhere. It ignores η, and its gradient is 0.
+
+    By default an input on an edge activates ``"both"`` tiles, as in the paper. ``closed="left"``
+    gives it to the tile on the right alone, which makes a one-hot code. A `Spec` can say either.
+    The other arguments are those of `fta`.
+
+    >>> from fta_core import Tiling
+    >>> ta([0.25], Tiling(0, 1, tiles=4)), ta([0.25], Tiling(0, 1, tiles=4), closed="left")
+    (array([1., 1., 0., 0.]), array([0., 1., 0., 0.]))
+    """
+    spec = as_spec(tiling)
+    return fta(z, Spec(spec.tilings, closed or spec.closed or "both"), axis, flatten, impl)
+
+
+def fta_vjp(
+    z: Array,
+    grad_output: Array,
+    tiling: Tilings,
+    axis: int = -1,
+    flatten: bool = True,
+    impl: Impl = "auto",
+) -> Array:
+    """The gradient of z, given that of ``fta(z, tiling, axis, flatten)``, without autodiff.
+
+    >>> from fta_core import Tiling
+    >>> fta_vjp([0.3], [1, 10, 100, 1000], Tiling(0, 1, tiles=4))
+    array([99.])
+    """
+    spec, backend = as_spec(tiling), backend_of(z)
+    with backend.scope(z):
+        xp, z = backend.xp, backend.floating(z)
+        inputs = features_last(backend, z, spec, axis)
+        grad = same_backend(backend, z, grad_output, "grad_output")
+        grad = _tiles_last(backend, grad, z, spec.copies * spec.tiles, axis, flatten)
+        out = backend.backward(inputs, grad, backend.table(spec, z), impl)
+        out = _restore(backend, sum_copies(xp, out, spec.copies), z, 1, axis, flatten=True)
+        return out if z.ndim else xp.reshape(out, ())
+
+
+def overflow(z: Array, tiling: Tilings, axis: int = -1, flatten: bool = True) -> Array:
+    """For each feature, its distance below ``low`` and above ``high``: ``(…, d)`` → ``(…, 2d)``.
+
+    Unlike the tiles it has a gradient at any distance, so it can serve as two linear tiles, or as
+    a penalty that pulls inputs back. With several tilings, each gives its own pair.
+
+    >>> from fta_core import Tiling
+    >>> overflow([-3, 0.5, 1.25], Tiling(0, 1))
+    array([3.  , 0.  , 0.  , 0.  , 0.  , 0.25])
+    """
+    spec, backend = as_spec(tiling), backend_of(z)
+    with backend.scope(z):
+        xp, z = backend.xp, backend.floating(z)
+        inputs, table = features_last(backend, z, spec, axis), backend.table(spec, z)
+        tiles = all_tiles(table)
+        out = _reference.overflow(xp, by_row(xp, inputs, table, 1), tiles.left[:, :1], tiles.high)
+        return _restore(backend, like_input(xp, out, inputs, 2), z, 2 * spec.copies, axis, flatten)
+
+
+def features_last(backend: Backend, z: Array, spec: Spec, axis: int) -> Array:
+    """z as backends take it: the features on its last axis, each repeated once per tiling."""
+    xp, ndim = backend.xp, z.ndim
+    if not ndim:
+        z, ndim = xp.reshape(z, (1,)), 1
+    if check_axis(axis, ndim) != ndim - 1:
+        z = xp.moveaxis(z, axis, -1)
+    if spec.features:
+        spec.out_features(z.shape[-1])  # raises if they differ
+    return repeat(xp, z, spec.copies)
+
+
+def _restore(backend: Backend, out: Array, z: Array, size: int, axis: int, flatten: bool) -> Array:
+    """Give ``out``, which has ``size`` values per feature on its last axis, z's type and layout."""
+    out, axis = cast(backend.xp, out, z.dtype), int(axis) % out.ndim
+    if z.ndim and not flatten:
+        return backend.moveaxis(split(backend.xp, out, size), (-2, -1), (axis, axis + 1), z)
+    return out if axis == out.ndim - 1 else backend.moveaxis(out, -1, axis, z)
+
+
+def _tiles_last(
+    backend: Backend, grad: Array, z: Array, size: int, axis: int, flatten: bool
+) -> Array:
+    """Check that ``grad`` has the shape that `_restore` gives, and undo that."""
+    xp = backend.xp
+    if not z.ndim:
+        check_shape("grad_output", grad, (size,))
+        return grad
+    axis = int(axis) % z.ndim
+    d = z.shape[axis]
+    middle = (d and d * size,) if flatten else (d, size)
+    check_shape("grad_output", grad, (*z.shape[:axis], *middle, *z.shape[axis + 1 :]))
+    if not flatten:
+        return merge(xp, xp.moveaxis(grad, (axis, axis + 1), (-2, -1)))
+    return grad if axis == grad.ndim - 1 else xp.moveaxis(grad, axis, -1)

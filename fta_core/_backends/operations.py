@@ -1,0 +1,98 @@
+"""The four operations that every backend runs, and the one choice between kernel and reference."""
+
+import os
+from collections.abc import Callable
+from typing import TypeVar
+
+from .. import _plain
+from .._arrays import as_matrix, cast
+from .._kernels.interface import ActivationKernels, Gradients, LinearKernels, Wanted
+from .._table import Table
+from .._types import Array, Impl, Namespace
+
+Kernels = TypeVar("Kernels")
+
+
+def choose(impl: Impl, find: Callable[..., Kernels | str], *arguments: object) -> Kernels | None:
+    """The kernels to run, or None for the reference. ``find`` gives them, or why it cannot."""
+    if impl == "reference":
+        return None
+    if impl not in ("auto", "kernel"):
+        raise ValueError(f"impl must be 'auto', 'reference' or 'kernel', got {impl!r}")
+    setting = os.environ.get("FTA_IMPL") or "auto"
+    if setting not in ("auto", "reference"):
+        raise ValueError(f"FTA_IMPL must be 'auto' or 'reference', got {setting!r}")
+    found = find(*arguments) if setting == "auto" else "FTA_IMPL=reference turns kernels off"
+    if not isinstance(found, str):
+        return found
+    if impl == "kernel":
+        raise RuntimeError(f"impl='kernel' was asked for, but {found}")
+    return None
+
+
+class Operations:
+    """On arrays whose features are last. A subclass says which kernels it has."""
+
+    no_kernel = "this kind of array has none"
+
+    def __init__(self, xp: Namespace) -> None:
+        self.xp = xp
+
+    def activation_kernels(self, z: Array, grad: Array, table: Table) -> ActivationKernels | str:
+        """For z and a gradient of this type."""
+        return self.no_kernel
+
+    def linear_kernels(
+        self, z: Array, weight: Array, table: Table, impl: Impl
+    ) -> LinearKernels | str:
+        return self.no_kernel
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        return a @ b
+
+    def forward(self, z: Array, table: Table, impl: Impl) -> Array:
+        """``(…, d)`` → ``(…, d·k)``."""
+        if kernels := choose(impl, self.activation_kernels, z, z, table):
+            return cast(self.xp, kernels.forward(z, table), z.dtype)
+        return _plain.forward(self.xp, z, table)
+
+    def backward(self, z: Array, grad: Array, table: Table, impl: Impl) -> Array:
+        if kernels := choose(impl, self.activation_kernels, z, grad, table):
+            return cast(self.xp, kernels.backward(z, grad, table), z.dtype)
+        return _plain.backward(self.xp, z, grad, table)
+
+    def linear(
+        self, z: Array, weight: Array, bias: Array | None, table: Table, impl: Impl
+    ) -> Array:
+        """The result has the weight's type."""
+        if kernels := choose(impl, self.linear_kernels, z, weight, table, impl):
+            return cast(self.xp, kernels.forward(z, weight, bias, table), weight.dtype)
+        return self.dense_linear(z, weight, bias, table, impl)
+
+    def linear_backward(
+        self, z: Array, weight: Array, grad: Array, table: Table, impl: Impl, wanted: Wanted
+    ) -> Gradients:
+        """The caller rounds each gradient to its array's type."""
+        if kernels := choose(impl, self.linear_kernels, z, weight, table, impl):
+            return kernels.backward(z, weight, grad, table, wanted)
+        return self.dense_linear_backward(z, weight, grad, table, impl, wanted)
+
+    def dense_linear(
+        self, z: Array, weight: Array, bias: Array | None, table: Table, impl: Impl
+    ) -> Array:
+        out = self.matmul(cast(self.xp, self.forward(z, table, impl), weight.dtype), weight)
+        return out if bias is None else out + cast(self.xp, bias, out.dtype)
+
+    def dense_linear_backward(
+        self, z: Array, weight: Array, grad: Array, table: Table, impl: Impl, wanted: Wanted
+    ) -> Gradients:
+        """The activation is made again, once its own gradient is freed."""
+        xp, weight = self.xp, cast(self.xp, weight, grad.dtype)
+        dz = self.backward(z, self.matmul(grad, xp.matrix_transpose(weight)), table, impl)
+        db = xp.sum(as_matrix(xp, grad), axis=0) if wanted.bias else None
+        if not wanted.weight:
+            return Gradients(dz, None, db)
+        if weight.ndim == 2:
+            z, grad = as_matrix(xp, z), as_matrix(xp, grad)
+        tiles = cast(xp, self.forward(z, table, impl), grad.dtype)
+        return Gradients(dz, self.matmul(xp.matrix_transpose(tiles), grad), db)

@@ -1,0 +1,56 @@
+"""Find an array's backend, without importing any library that the caller has not."""
+
+import sys
+
+import array_api_compat
+import numpy as np
+
+from .._types import Array
+from .generic import Backend
+from .numpy import NUMPY
+
+
+def _is(z: Array, module: str, name: str) -> bool:
+    # A library that is not loaded cannot have made z.
+    return module in sys.modules and isinstance(z, getattr(sys.modules[module], name, ()))
+
+
+def backend_of(z: Array) -> Backend:
+    """Lists, numbers and tables go to NumPy."""
+    if _is(z, "torch", "Tensor"):
+        import fta_core._backends.torch.backend as module  # 1 µs faster than a relative import
+
+        return module.TORCH
+    if isinstance(z, np.ndarray | np.generic):
+        return NUMPY
+    if _is(z, "jax", "Array"):
+        from .jax import JAX
+
+        return JAX
+    if _is(z, "dask.array", "Array"):
+        from .dask import DaskBackend
+
+        return DaskBackend(backend_of)
+    if _is(z, "cupy", "ndarray"):
+        from .cupy import CUPY
+
+        return CUPY
+    if _is(z, "tensorflow", "Tensor") or _is(z, "tensorflow", "Variable"):
+        from .tensorflow import TENSORFLOW
+
+        return TENSORFLOW
+    if _is(z, "keras", "Variable"):
+        return backend_of(z.value)
+    if array_api_compat.is_array_api_obj(z):
+        return Backend(array_api_compat.array_namespace(z))
+    return NUMPY
+
+
+def same_backend(backend: Backend, z: Array, other: Array, name: str) -> Array:
+    """A further array argument in floating point. It must come from z's library and device."""
+    if type(other) is not type(z) and backend_of(other).xp is not backend.xp:
+        raise TypeError(f"{name} must be the same kind of array as z, got {type(other).__name__}")
+    other = backend.floating(other, name)
+    if backend.device(other) != backend.device(z):
+        raise ValueError(f"z is on {z.device}, but {name} is on {other.device}")
+    return other

@@ -1,0 +1,1 @@
+"""torch tensors. Start at `backend`."""

@@ -1,0 +1,69 @@
+"""The operations on tensors that hold data, with no autograd around them."""
+
+import ctypes
+import importlib
+import sys
+
+import array_api_compat.torch as xp
+import torch
+from torch import Tensor
+
+from ..._arrays import WORKING
+from ..._kernels import probe
+from ..._kernels.cpu import loader
+from ..._kernels.interface import ActivationKernels, LinearKernels
+from ..._table import EDGES, Layout, Table
+from ..._types import Impl
+from ..operations import Operations
+from .host import TORCH_HOST
+
+WORKING_TYPE = {getattr(torch, name): working for name, working in WORKING.items()}
+
+
+class Direct(Operations):
+    def activation_kernels(self, z: Tensor, grad: Tensor, table: Table) -> ActivationKernels | str:
+        if z.is_cpu:
+            return loader.activation(TORCH_HOST)
+        if z.is_cuda:
+            return triton_kernels(z, grad, table)
+        return f"none runs on {z.device}"
+
+    def linear_kernels(
+        self, z: Tensor, weight: Tensor, table: Table, impl: Impl
+    ) -> LinearKernels | str:
+        if not z.is_cpu:
+            return f"the fused product has none on {z.device}"
+        sizes = z.shape, weight.shape[-1]
+        return loader.linear(TORCH_HOST, table.layout, *sizes, WORKING_TYPE[weight.dtype], impl)
+
+
+DIRECT = Direct(xp)
+
+
+def triton_kernels(z: Tensor, grad: Tensor, table: Table) -> ActivationKernels | str:
+    return probe.activation(f"Triton kernels on {z.device}", load_triton, xp, z, grad, table)
+
+
+def load_triton() -> ActivationKernels:
+    if "triton" not in sys.modules and llvm_is_global():
+        raise ImportError("importing Triton after TensorFlow 2.20 or 2.21 would crash")
+    return importlib.import_module("fta_core._kernels.gpu.triton")
+
+
+def llvm_is_global() -> bool:
+    return sys.platform == "linux" and hasattr(ctypes.CDLL(None), "LLVMContextCreate")
+
+
+def unviewed(out: Tensor) -> Tensor:
+    """The reference ends in a view, and autograd forbids changing a Function's view in place."""
+    return out.contiguous().detach()
+
+
+def table_arguments(table: Table) -> tuple[Tensor, int, int]:
+    """A table as a custom operator can take it."""
+    return table.rows, table.layout.ramp, table.layout.width
+
+
+def table_of(rows: Tensor, ramp: int, width: int) -> Table:
+    count, columns = rows.shape
+    return Table(rows, Layout(WORKING_TYPE[rows.dtype], ramp, count, columns - EDGES - 1, width))

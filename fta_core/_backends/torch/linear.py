@@ -1,0 +1,121 @@
+"""The fused layer under autograd and the compiler. It saves z and the weight, and no more."""
+
+import torch
+from torch import Tensor
+
+from ..._kernels.interface import Gradients, Wanted
+from ..._table import Table
+from ..._types import Impl
+from ..operations import choose
+from . import private
+from .activation import DIFFERENTIABLE, Context
+from .direct import DIRECT, table_arguments, table_of, unviewed
+from .modes import Mode, kernel_can_run_backward, mode_of
+
+
+def forward(z: Tensor, weight: Tensor, bias: Tensor | None, table: Table, impl: Impl) -> Tensor:
+    if impl != "reference" and not private.tensors_may_have_tangents():
+        mode = mode_of(z, weight, bias)
+        if mode is Mode.EAGER:
+            return _apply(z, weight, bias, table, impl)
+        if mode is Mode.RECORDED:
+            return _forward_op(z, weight, bias, *table_arguments(table), impl, _out_type(weight))
+    return DIFFERENTIABLE.linear(z, weight, bias, table, impl)
+
+
+def backward(
+    z: Tensor, weight: Tensor, grad: Tensor, table: Table, impl: Impl, wanted: Wanted
+) -> Gradients:
+    if kernel_can_run_backward(z, weight, grad):
+        return DIRECT.linear_backward(z, weight, grad, table, impl, wanted)
+    return DIFFERENTIABLE.linear_backward(z, weight, grad, table, impl, wanted)
+
+
+def _out_type(weight: Tensor) -> torch.dtype:
+    """Under autocast the product has autocast's type, but z is never rounded."""
+    device = "cpu" if weight.is_cpu else weight.device.type  # which takes a microsecond
+    if device != "meta" and torch.is_autocast_enabled(device) and weight.dtype != torch.float64:
+        return torch.get_autocast_dtype(device)
+    return weight.dtype
+
+
+def _compute(
+    z: Tensor, weight: Tensor, bias: Tensor | None, table: Table, impl: Impl, dtype: torch.dtype
+) -> Tensor:
+    if kernels := choose(impl, DIRECT.linear_kernels, z, weight, table, impl):
+        out = kernels.forward(z, weight, bias, table)
+        return out if out.dtype is dtype else out.to(dtype)
+    return unviewed(DIRECT.dense_linear(z, weight.to(dtype), bias, table, impl))
+
+
+class _Linear(torch.autograd.Function):
+    """The bias is in it because, in a small layer, a node of its own costs as much as a kernel."""
+
+    @staticmethod
+    def forward(
+        ctx: Context, z: Tensor, weight: Tensor, bias: Tensor | None, table: Table, impl: Impl
+    ) -> Tensor:
+        ctx.save_for_backward(z, weight)
+        ctx.table, ctx.impl = table, impl
+        return _compute(z, weight, bias, table, impl, _out_type(weight))
+
+    @staticmethod
+    def backward(ctx: Context, grad: Tensor) -> tuple[Tensor | None, ...]:
+        wanted = Wanted(*ctx.needs_input_grad[1:3])
+        return *backward(*ctx.saved_tensors, grad, ctx.table, ctx.impl, wanted), None, None
+
+
+_apply = private.quick_apply(_Linear)
+
+
+@torch.library.custom_op("fta_core::linear", mutates_args=())
+def _forward_op(
+    z: Tensor, weight: Tensor, bias: Tensor | None, rows: Tensor, ramp: int, width: int,
+    impl: str, dtype: torch.dtype,
+) -> Tensor:  # fmt: skip
+    return _compute(z, weight, bias, table_of(rows, ramp, width), impl, dtype)  # type: ignore[arg-type]
+
+
+@torch.library.custom_op("fta_core::linear_backward", mutates_args=())
+def _backward_op(
+    z: Tensor, weight: Tensor, grad: Tensor, rows: Tensor, ramp: int, width: int,
+    impl: str, want_weight: bool,
+) -> tuple[Tensor, Tensor]:  # fmt: skip
+    table, wanted = table_of(rows, ramp, width), Wanted(want_weight)
+    dz, dw, _ = DIRECT.linear_backward(z, weight, grad, table, impl, wanted)  # type: ignore[arg-type]
+    dw = weight.new_empty(0) if dw is None else dw
+    return unviewed(dz.to(z.dtype)), unviewed(dw.to(weight.dtype))
+
+
+@_forward_op.register_fake
+def _(
+    z: Tensor, weight: Tensor, bias: Tensor | None, rows: Tensor, ramp: int, width: int,
+    impl: str, dtype: torch.dtype,
+) -> Tensor:  # fmt: skip
+    return z.new_empty((*z.shape[:-1], weight.shape[-1]), dtype=dtype)
+
+
+@_backward_op.register_fake
+def _(
+    z: Tensor, weight: Tensor, grad: Tensor, rows: Tensor, ramp: int, width: int,
+    impl: str, want_weight: bool,
+) -> tuple[Tensor, Tensor]:  # fmt: skip
+    return z.new_empty(z.shape), weight.new_empty(weight.shape if want_weight else 0)
+
+
+def _op_context(ctx: Context, inputs: tuple, output: Tensor) -> None:
+    z, weight, _, rows, ramp, width, impl, _ = inputs
+    ctx.save_for_backward(z, weight)
+    ctx.table, ctx.impl = table_of(rows, ramp, width), impl
+
+
+def _op_gradients(ctx: Context, grad: Tensor) -> tuple[Tensor | None, ...]:
+    (z, weight), wanted = ctx.saved_tensors, Wanted(*ctx.needs_input_grad[1:3])
+    if torch.is_grad_enabled():
+        return *backward(z, weight, grad, ctx.table, ctx.impl, wanted), *[None] * 5
+    dz, dw = _backward_op(z, weight, grad, *table_arguments(ctx.table), ctx.impl, wanted.weight)
+    db = grad.flatten(0, -2).sum(0) if wanted.bias else None
+    return dz, dw if wanted.weight else None, db, *[None] * 5
+
+
+_forward_op.register_autograd(_op_gradients, setup_context=_op_context)

@@ -1,0 +1,50 @@
+"""Every private interface of torch that this library uses.
+
+None is needed. If torch drops one, calls take a slower way to the same result.
+"""
+
+import ctypes
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+_C: Any = torch._C
+
+try:  # No public function tells whether a kernel may touch a tensor's memory.
+    transforms_are_active: Callable[[], bool] = _C._are_functorch_transforms_active
+    dispatch_mode_count: Callable[[], int] = _C._len_torch_dispatch_stack
+    has_storage: Callable[[torch.Tensor], bool] = _C._has_storage
+    _interpreters = _C._functorch.get_interpreter_stack
+    CAN_TELL_MODES = hasattr(forward_ad, "_current_level")
+except AttributeError:
+    CAN_TELL_MODES = False  # so everything runs the reference
+
+
+def active_transforms() -> list[str]:
+    """Such as "Vmap", "Grad", "Jvp" and "Functionalize", from the outermost."""
+    return [level.key().name for level in _interpreters()]
+
+
+def tensors_may_have_tangents() -> bool:
+    return not CAN_TELL_MODES or forward_ad._current_level >= 0
+
+
+def quick_apply(function: type[torch.autograd.Function]) -> Callable[..., torch.Tensor]:
+    """``function.apply`` without its preparation for transforms, which the caller rules out."""
+    return getattr(super(torch.autograd.Function, function), "apply", function.apply)
+
+
+def _find_openmp() -> Callable[[int, int, int, int], None] | None:
+    """``GOMP_parallel(function, argument, threads, flags)`` of the OpenMP that torch links."""
+    try:
+        parallel = ctypes.CDLL(_C.__file__).GOMP_parallel
+    except (AttributeError, OSError):
+        return None
+    parallel.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint
+    parallel.restype = None
+    return parallel
+
+
+openmp_parallel = _find_openmp()

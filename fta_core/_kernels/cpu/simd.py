@@ -1,0 +1,237 @@
+"""Explicit SIMD for Numba, whose own vectoriser gives up on loops as short as a window of tiles.
+
+A function under `@inline` runs once, at compile time. Its numbers are `Lanes`, whose operators emit
+LLVM instructions, and this module is their Array API namespace, so it can call the reference.
+LLVM lowers the vectors for whatever processor it finds.
+"""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Union
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.typing import Context, Signature
+from numba.extending import intrinsic
+
+_I32, _I64 = ir.IntType(32), ir.IntType(64)
+
+Operand = Union["Lanes", float]
+Values = Sequence[ir.Value]
+Intrinsic = tuple[Signature, Callable[..., ir.Value]]  # its type, and what generates its code
+
+
+def _operator(real: str, integer: str = "", flip: bool = False) -> Callable[..., "Lanes"]:
+    def emit(self: "Lanes", other: Operand) -> "Lanes":
+        a, b = _align(other, self) if flip else _align(self, other)
+        name = integer if isinstance(_element(a), ir.IntType) else real
+        return self.new(getattr(self.builder, name)(a, b))
+
+    return emit
+
+
+def _comparison(op: str) -> Callable[..., "Lanes"]:
+    def emit(self: "Lanes", other: Operand) -> "Lanes":
+        a, b = _align(self, other)
+        if isinstance(_element(a), ir.IntType):
+            return self.new(self.builder.icmp_signed(op, a, b))
+        compare = self.builder.fcmp_unordered if op == "!=" else self.builder.fcmp_ordered
+        return self.new(compare(op, a, b))
+
+    return emit
+
+
+class Lanes:
+    """A scalar or a vector in a register. Scalars and Python numbers broadcast."""
+
+    def __init__(self, builder: ir.IRBuilder, value: ir.Value) -> None:
+        self.builder, self.value = builder, value
+
+    def new(self, value: ir.Value) -> "Lanes":
+        return Lanes(self.builder, value)
+
+    __add__ = __radd__ = _operator("fadd", "add")
+    __sub__ = _operator("fsub", "sub")
+    __mul__ = _operator("fmul", "mul")
+    __floordiv__ = _operator("", "sdiv")
+    __and__, __or__ = _operator("", "and_"), _operator("", "or_")
+    __lt__, __le__, __gt__ = _comparison("<"), _comparison("<="), _comparison(">")
+    __eq__, __ne__ = _comparison("=="), _comparison("!=")
+
+    def __neg__(self) -> "Lanes":
+        return self.new(self.builder.fneg(self.value))
+
+    def truncate(self) -> "Lanes":
+        return self.new(self.builder.fptosi(self.value, _I32))
+
+    def to_real(self, like: "Lanes") -> "Lanes":
+        return self.new(self.builder.sitofp(self.value, _element(like.value)))
+
+    def sum(self) -> "Lanes":
+        """Add the lanes up, halves first, in the same order on every processor."""
+        count = getattr(self.value.type, "count", 0)
+        if count <= 1:
+            return self.new(self.builder.extract_element(self.value, _I32(0))) if count else self
+        half = count // 2
+        total = (self.pick(range(half)) + self.pick(range(half, 2 * half))).sum()
+        return total + self.pick([count - 1]).sum() if count % 2 else total
+
+    def pick(self, lanes: Sequence[int]) -> "Lanes":
+        mask = ir.VectorType(_I32, len(lanes))(list(lanes))
+        return self.new(self.builder.shuffle_vector(self.value, self.value, mask))
+
+    def repeat(self, times: int) -> "Lanes":
+        return self.pick([i for i in range(self.value.type.count) for _ in range(times)])
+
+    def tile(self, times: int) -> "Lanes":
+        return self.pick(list(range(self.value.type.count)) * times)
+
+
+class Memory:
+    """A place in a contiguous array. Nothing checks bounds."""
+
+    def __init__(self, builder: ir.IRBuilder, pointer: ir.Value, element: ir.Type) -> None:
+        self.builder, self.pointer, self.element = builder, pointer, element
+
+    def __add__(self, offset: "Lanes | int") -> "Memory":
+        index = offset.value if isinstance(offset, Lanes) else _I64(offset)
+        return Memory(self.builder, self.builder.gep(self.pointer, [index]), self.element)
+
+    def __getitem__(self, offset: "Lanes | int") -> Lanes:
+        value = self.builder.load((self + offset).pointer, align=1)
+        return Lanes(self.builder, self.builder.sext(value, _I64) if value.type == _I32 else value)
+
+    def load(self, lanes: int) -> Lanes:
+        kind = ir.VectorType(self.element, lanes).as_pointer()
+        return Lanes(
+            self.builder, self.builder.load(self.builder.bitcast(self.pointer, kind), align=1)
+        )
+
+    def store(self, x: Lanes) -> None:
+        self.builder.store(
+            x.value, self.builder.bitcast(self.pointer, x.value.type.as_pointer()), 1
+        )
+
+    def zeros(self, lanes: int) -> Lanes:
+        return Lanes(self.builder, ir.VectorType(self.element, lanes)(None))
+
+    def clear(self, count: Lanes) -> None:
+        size = count * (4 if isinstance(self.element, ir.FloatType) else 8)
+        cgutils.memset(self.builder, self.pointer, size.value, 0)
+
+
+def where(condition: Lanes, a: Operand, b: Operand) -> Lanes:
+    lanes = getattr(condition.value.type, "count", 0)
+    return condition.new(condition.builder.select(condition.value, *_align(a, b, lanes)))
+
+
+def isnan(x: Lanes) -> Lanes:
+    return x != x
+
+
+def ones_like(x: Lanes) -> Lanes:
+    return x.new(_align(x, 1.0)[1])
+
+
+def multiply_add(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+    """``a·b + c``, fused if the processor can."""
+    product = a.builder.fmul(a.value, b.value, flags=["contract"])
+    return a.new(a.builder.fadd(product, c.value, flags=["contract"]))
+
+
+def fold(count: Lanes, total: Lanes, step: Callable[[Lanes, Lanes], Lanes]) -> Lanes:
+    """A run-time loop: ``for n in range(count): total = step(n, total)``."""
+    builder = count.builder
+    slot = cgutils.alloca_once_value(builder, total.value)
+    with cgutils.for_range(builder, count.value) as loop:
+        builder.store(step(count.new(loop.index), count.new(builder.load(slot))).value, slot)
+    return count.new(builder.load(slot))
+
+
+def each(count: Lanes, step: Callable[[Lanes], None]) -> None:
+    """A run-time loop: ``for n in range(count): step(n)``."""
+    with cgutils.for_range(count.builder, count.value) as loop:
+        step(count.new(loop.index))
+
+
+def _element(value: ir.Value) -> ir.Type:
+    return getattr(value.type, "element", value.type)
+
+
+def _align(a: Operand, b: Operand, lanes: int = 0) -> list[ir.Value]:
+    """Two operands as LLVM values of one type."""
+    known = [x for x in (a, b) if isinstance(x, Lanes)]
+    builder, element = known[0].builder, _element(known[0].value)
+    lanes = max(lanes, *(getattr(x.value.type, "count", 0) for x in known))
+    values = [x.value if isinstance(x, Lanes) else element(x) for x in (a, b)]
+    for i, value in enumerate(values):
+        if lanes and not isinstance(value.type, ir.VectorType):
+            one = builder.insert_element(ir.VectorType(element, 1)(None), value, _I32(0))
+            values[i] = builder.shuffle_vector(one, one, ir.VectorType(_I32, lanes)(None))
+    return values
+
+
+@intrinsic(prefer_literal=True)
+def stack_int32(context: Context, count: types.Literal) -> Intrinsic:
+    """A pointer to ``count`` integers on the kernel's stack."""
+
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values
+    ) -> ir.Value:
+        return cgutils.alloca_once(builder, _I32, count.literal_value)
+
+    return types.CPointer(types.int32)(count), generate
+
+
+@intrinsic(prefer_literal=True)
+def stack_like(context: Context, pointer: types.CPointer, count: types.Literal) -> Intrinsic:
+    """A pointer to ``count`` numbers on the kernel's stack, of the type that ``pointer`` has."""
+
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values
+    ) -> ir.Value:
+        element = context.get_value_type(pointer.dtype)
+        return cgutils.alloca_once(builder, element, count.literal_value)
+
+    return pointer(pointer, count), generate
+
+
+def inline(returns: types.Type | str = types.none, constants: int = 0) -> Callable[..., Callable]:
+    """Make a function of `Memory` and `Lanes` callable from Numba with pointers and numbers.
+
+    It ``returns`` a Numba type, or "real" for that of its first pointer. Its last ``constants``
+    arguments must be integers known at compile time, and reach it as Python integers.
+    """
+
+    def decorate(function: Callable[..., Lanes | None]) -> Callable:
+        def generate(
+            context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values
+        ) -> ir.Value:
+            wrapped: list[Memory | Lanes | int] = []
+            for i, (kind, value) in enumerate(zip(signature.args, args, strict=True)):
+                if i >= len(args) - constants:
+                    wrapped.append(kind.literal_value)
+                elif isinstance(kind, types.CPointer):
+                    wrapped.append(Memory(builder, value, context.get_value_type(kind.dtype)))
+                else:
+                    wrapped.append(Lanes(builder, value))
+            result = function(*wrapped)
+            return context.get_dummy_value() if result is None else result.value
+
+        def infer(context: Context, *args: types.Type) -> Intrinsic | None:
+            if not all(isinstance(x, types.Literal) for x in args[len(args) - constants :]):
+                return None
+            result = args[0].dtype if returns == "real" else returns
+            return result(*args), generate
+
+        names = ["context", *inspect.signature(function).parameters]
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        vars(infer)["__signature__"] = inspect.Signature(
+            [inspect.Parameter(n, kind) for n in names]
+        )
+        infer.__name__ = function.__name__
+        return intrinsic(prefer_literal=True)(infer)
+
+    return decorate

@@ -1,0 +1,1 @@
+"""The GPU kernels: CUDA C for CuPy, and Triton for torch."""

@@ -1,0 +1,42 @@
+"""What a set of kernels offers. Each checks its arrays before it takes their addresses."""
+
+from typing import NamedTuple, Protocol
+
+from .._table import EDGES, Layout, Table
+from .._types import Array, Shape
+
+
+class Wanted(NamedTuple):
+    """The gradients to compute, beside that of z."""
+
+    weight: bool = True
+    bias: bool = False
+
+
+class Gradients(NamedTuple):
+    z: Array
+    weight: Array | None
+    bias: Array | None
+
+
+class ActivationKernels(Protocol):
+    def forward(self, z: Array, table: Table) -> Array: ...
+    def backward(self, z: Array, grad: Array, table: Table) -> Array: ...
+
+
+class LinearKernels(Protocol):
+    def forward(self, z: Array, weight: Array, bias: Array | None, table: Table) -> Array: ...
+    def backward(
+        self, z: Array, weight: Array, grad: Array, table: Table, wanted: Wanted
+    ) -> Gradients: ...
+
+
+def table_shape(z: Shape, layout: Layout) -> Shape:
+    """The shape that the table must have. Raises unless its layout can serve inputs of shape z."""
+    if not (z and layout.rows and z[-1] % layout.rows == 0 and 1 <= layout.width <= layout.k):
+        raise ValueError(f"z of shape {tuple(z)} does not fit a table of {layout}")
+    return layout.rows, EDGES + layout.k + 1
+
+
+def tiled_shape(z: Shape, layout: Layout) -> Shape:
+    return *z[:-1], z[-1] * layout.k

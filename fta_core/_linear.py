@@ -1,0 +1,103 @@
+"""The activation fused with a linear layer."""
+
+from ._activation import features_last
+from ._arrays import cast, check_shape, differ, shape, sum_copies
+from ._backends.generic import Backend
+from ._backends.registry import backend_of, same_backend
+from ._kernels.interface import Wanted
+from ._spec import Spec, Tilings, as_spec
+from ._types import Array, Impl, Namespace, Shape
+
+
+def fta_linear(
+    z: Array, weight: Array, bias: Array | None, tiling: Tilings, impl: Impl = "auto"
+) -> Array:
+    """``fta(z, tiling) @ weight + bias``, without keeping the activation, or mostly making it.
+
+    Args:
+        z: ``(…, d)``.
+        weight: ``(…, d·k, out)``. Leading dimensions broadcast against z's as in ``matmul``.
+        bias: ``(out,)``, or None.
+        tiling: A `Tiling`, a list of them, or a `Spec`.
+        impl: ``"kernel"`` insists on the sparse kernels; ``"reference"`` is the unfused formula.
+
+    >>> from fta_core import Tiling
+    >>> fta_linear([0.3], [[1], [10], [100], [1000]], [0.05], Tiling(0, 1, tiles=4))
+    array([91.])
+    """
+    spec, backend = as_spec(tiling), backend_of(z)
+    with backend.scope(z):
+        z = backend.floating(z)
+        weight = same_backend(backend, z, weight, "weight")
+        inputs, weights = _arrange(backend, z, weight, spec)
+        if bias is not None:
+            bias = same_backend(backend, z, bias, "bias")
+            check_shape("bias", bias, (weight.shape[-1],))
+        out = backend.linear(inputs, weights, bias, backend.table(spec, z), impl)
+        return out if z.ndim > 1 else out[..., 0, :]
+
+
+def fta_matmul(z: Array, weight: Array, tiling: Tilings, impl: Impl = "auto") -> Array:
+    """``fta(z, tiling) @ weight``: `fta_linear` with no bias."""
+    return fta_linear(z, weight, None, tiling, impl)
+
+
+def fta_matmul_vjp(
+    z: Array, weight: Array, grad_output: Array, tiling: Tilings, impl: Impl = "auto"
+) -> tuple[Array, Array]:
+    """The gradients of z and of the weight, given that of `fta_matmul`, without autodiff."""
+    spec, backend = as_spec(tiling), backend_of(z)
+    with backend.scope(z):
+        xp, z = backend.xp, backend.floating(z)
+        weight = same_backend(backend, z, weight, "weight")
+        inputs, weights = _arrange(backend, z, weight, spec)
+        grad = same_backend(backend, z, grad_output, "grad_output")
+        leading = inputs.shape[:-1] if z.ndim > 1 else inputs.shape[:-2]
+        check_shape("grad_output", grad, (*leading, weight.shape[-1]))
+        grad = cast(xp, grad if z.ndim > 1 else grad[..., None, :], weights.dtype)
+        table = backend.table(spec, z)
+        dz, dw, _ = backend.linear_backward(inputs, weights, grad, table, impl, Wanted())
+        return _unbroadcast(xp, sum_copies(xp, dz, spec.copies), z), _unbroadcast(xp, dw, weight)
+
+
+def _arrange(backend: Backend, z: Array, weight: Array, spec: Spec) -> tuple[Array, Array]:
+    """z and the weight as backends take them.
+
+    z has two axes or more. The weight has the output's type, and is a matrix or has z's leading
+    dimensions.
+    """
+    xp, inputs = backend.xp, features_last(backend, z, spec, -1)
+    d = inputs.shape[-1]
+    rows = d and d * spec.tiles
+    if weight.ndim < 2 or differ(weight.shape[-2], rows):
+        raise ValueError(
+            f"z of shape {tuple(z.shape)} needs a weight of shape (…, {rows}, out), "
+            f"got {tuple(weight.shape)}"
+        )
+    if weight.dtype != z.dtype:
+        weight = cast(xp, weight, backend.product_type(z, weight))
+    if z.ndim < 2:
+        inputs = inputs[None, :]
+    if weight.ndim > 2 and tuple(weight.shape[:-2]) != tuple(inputs.shape[:-2]):
+        leading = _broadcast(z, weight)
+        inputs = xp.broadcast_to(inputs, (*leading, *shape(xp, inputs)[-2:]))
+        weight = xp.broadcast_to(weight, (*leading, *shape(xp, weight)[-2:]))
+    return inputs, weight
+
+
+def _broadcast(z: Array, weight: Array) -> Shape:
+    a, b = tuple(z.shape[:-2]), tuple(weight.shape[:-2])
+    a, b = (1,) * (len(b) - len(a)) + a, (1,) * (len(a) - len(b)) + b
+    if any(m != n and m != 1 and n != 1 for m, n in zip(a, b, strict=True)):
+        raise ValueError(
+            f"the leading dimensions of z {tuple(z.shape)} and of the weight "
+            f"{tuple(weight.shape)} do not broadcast"
+        )
+    return tuple(n if m == 1 else m for m, n in zip(a, b, strict=True))
+
+
+def _unbroadcast(xp: Namespace, grad: Array, like: Array) -> Array:
+    sizes = (1,) * (grad.ndim - like.ndim) + tuple(like.shape)
+    if axes := tuple(i for i, size in enumerate(sizes) if size == 1 != grad.shape[i]):
+        grad = xp.sum(grad, axis=axes)
+    return cast(xp, xp.reshape(grad, shape(xp, like)), like.dtype)

@@ -1,0 +1,37 @@
+"""The reference on whole arrays, in a library's own operations."""
+
+from . import _reference
+from ._arrays import cast, shape
+from ._table import Table, all_tiles
+from ._types import Array, Namespace
+
+
+def forward(xp: Namespace, z: Array, table: Table) -> Array:
+    """``(…, d)`` → ``(…, d·k)``, computed in the table's type and rounded once to z's."""
+    out = _reference.values(xp, by_row(xp, z, table, 1), all_tiles(table))
+    return like_input(xp, out, z, table.layout.k)
+
+
+def backward(xp: Namespace, z: Array, grad: Array, table: Table) -> Array:
+    """The gradient of ``z``, from that of the output."""
+    factor = by_row(xp, grad, table, table.layout.k)
+    terms = _reference.times_slopes(xp, by_row(xp, z, table, 1), all_tiles(table), factor)
+    return like_input(xp, xp.sum(terms, axis=-1), z, 1)
+
+
+def tangent(xp: Namespace, z: Array, direction: Array, table: Table) -> Array:
+    """The change of the output as ``z`` moves along ``direction``."""
+    factor = by_row(xp, direction, table, 1)
+    terms = _reference.times_slopes(xp, by_row(xp, z, table, 1), all_tiles(table), factor)
+    return like_input(xp, terms, z, table.layout.k)
+
+
+def by_row(xp: Namespace, x: Array, table: Table, last: int) -> Array:
+    """``(n, rows, last)`` in the table's type. Three axes at most, as TFLite broadcasts few."""
+    return xp.reshape(cast(xp, x, table.rows.dtype), (-1, table.layout.rows, last))
+
+
+def like_input(xp: Namespace, x: Array, z: Array, per_input: int) -> Array:
+    """Back to z's type and leading shape."""
+    *batch, d = shape(xp, z)
+    return xp.reshape(cast(xp, x, z.dtype), (*batch, d * per_input))

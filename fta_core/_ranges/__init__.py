@@ -1,0 +1,1 @@
+"""How a range suits data: fitting one, and diagnosing one."""

@@ -1,0 +1,107 @@
+"""Turn a diagnosis into a sentence. The first fault found is the one that is named."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from .._spec import Spec
+from .fit import Sample, fit_range
+from .report import Report
+
+OUTSIDE = 0.05  # the share of inputs out of range that draws advice
+CROWDED = 0.25  # so does 90% of the inputs lying in this share of the tiles, or in two
+ALIKE = 0.95  # so does this share of the features staying in one tile
+FLAT = 1e-3  # so does an η below this on the paper's ramp, which falls by η in all
+NAMED = 8  # features that a sentence lists
+
+OTHER_RAMP = 'Use ramp="continuous", which does not depend on the units.'
+
+
+class Evidence(NamedTuple):
+    """What the advice rests on, beyond the report."""
+
+    spec: Spec
+    sample: Sample
+    names: Sequence[str] | None  # of the features
+    examples: int
+    infinite: float  # the share of the inputs
+    lowest: float  # of the outputs
+    inside: np.ndarray  # the share of examples in each tile, by feature, tiling and tile
+
+
+def advise(report: Report, seen: Evidence) -> str:
+    if report.suggested is None or report.nan:
+        return f"{report.nan + seen.infinite:.1%} of inputs are not finite: look before this layer."
+    better = _better(seen.spec, *report.suggested)
+    return (
+        _too_narrow(report, seen, better)
+        or _too_wide(seen, better)
+        or _wrong_ramp(seen)
+        or _alike(seen)
+        or f"The range fits. From this data alone: {better}."
+    )
+
+
+def _better(spec: Spec, low: float, high: float) -> str:
+    if spec.features:
+        return "Tiling.from_data(z, per_feature=True)"
+    digits = 3 + int(math.log10(max(abs(low), abs(high)) / (high / 2 - low / 2) / 2 + 1))
+    return f"low={low:.{digits}g}, high={high:.{digits}g}"
+
+
+def _too_narrow(report: Report, seen: Evidence, better: str) -> str:
+    outside, stranded, d = report.below + report.above, report.stranded, len(seen.inside)
+    names = [repr(seen.names[i]) if seen.names else str(i) for i in stranded[:NAMED]]
+    listed = ", ".join(names + ["…"] * (len(stranded) > NAMED))
+    which = f"{len(stranded)} of {d} features are mostly out of range: {listed}."
+    if outside > OUTSIDE:
+        some = f" {which}" if 0 < len(stranded) < d / 2 else ""
+        return f"Too narrow: {outside:.0%} of inputs are out of range.{some} Try {better}."
+    return f"Too narrow for some: {which} Try per-feature bounds from adapt." if stranded else ""
+
+
+def _too_wide(seen: Evidence, better: str) -> str:
+    filled, k = np.sort(seen.inside.mean(0))[:, ::-1].cumsum(1), seen.spec.tiles
+    busy = int((filled < 0.9 * filled[:, -1:]).sum(1).max()) + 1
+    crowd = f"90% of inputs crowd into {busy} of {k} tiles"
+    if busy <= max(2, CROWDED * k) and _has_room(seen):
+        return f"Too wide: {crowd}. Try {better}."
+    if busy <= CROWDED * k and not _alike(seen):
+        return f"Concentrated: {crowd}, and a narrower range would lose the rest. Try a LayerNorm."
+    return ""
+
+
+def _has_room(seen: Evidence) -> bool:
+    """Whether the typical feature's range is over twice what its inputs need."""
+    rows, least, most = seen.sample.rows(), seen.sample.least, seen.sample.most
+    if not seen.spec.features:
+        rows, least, most = rows.reshape(-1, 1), least.min(keepdims=True), most.max(keepdims=True)
+    needed = np.full(len(least), np.inf)
+    for i in np.flatnonzero(least <= most):
+        low, high = fit_range(rows[:, i], (float(least[i]), float(most[i])), seen.spec.tiles, 0.99)
+        needed[i] = high - low
+    return all(np.median(np.subtract(t.high, t.low) / needed) > 2 for t in seen.spec.tilings)
+
+
+def _wrong_ramp(seen: Evidence) -> str:
+    if seen.spec.closed or seen.spec.tilings[0].ramp != "paper":
+        return ""
+    if seen.lowest < -1:  # the paper's own setting reaches −1
+        return f"Wrong ramp: with η this wide, outputs fall to {seen.lowest:,.5g}. {OTHER_RAMP}"
+    etas = np.hstack([t.eta for t in seen.spec.tilings])
+    if (eta := etas[etas > 0].min(initial=1)) < FLAT:
+        return f"Wrong ramp: with η = {eta:.2g}, it never falls clearly below 1. {OTHER_RAMP}"
+    return ""
+
+
+def _alike(seen: Evidence) -> str:
+    if seen.examples == 1:
+        return "One example cannot show whether the range suits the data: pass more."
+    one_tile = ((seen.inside > 0).sum(-1) <= 1).all(-1) & (seen.spec.tiles > 1)
+    if np.all(seen.sample.least == seen.sample.most) or one_tile.mean() > ALIKE:
+        return (
+            "The examples all fall on the same tiles: pass varied ones, or look before this layer."
+        )
+    return ""

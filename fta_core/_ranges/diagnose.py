@@ -1,0 +1,108 @@
+"""Measure how well a tiling fits its inputs, in bounded memory."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from .. import _reference
+from .._arrays import repeat
+from .._backends.numpy import NUMPY
+from .._plain import by_row
+from .._sparse import windows
+from .._spec import Tilings, as_spec
+from .._table import all_tiles
+from ..data import PART, Data, column_names, examples, is_stream, to_numpy
+from .advice import Evidence, advise
+from .fit import Sample, fit_range
+from .report import Report
+
+
+def diagnose(z: Data, tiling: Tilings, axis: int = -1) -> Report:
+    """Report how data falls on a tiling: an array, a DataFrame or batches. Print the result.
+
+    With several tilings, an input is out of range, or has no gradient, if that holds for all.
+    """
+    tally = Tally(tiling)
+    tally.add(z, axis)
+    return tally.report()
+
+
+class Tally:
+    """`diagnose` for batches that arrive one by one: `add` each, then ask for the `report`."""
+
+    def __init__(self, tiling: Tilings) -> None:
+        self._spec, self._sample = as_spec(tiling), Sample()
+        self._names: Sequence[str] | None = None
+        self._examples, self._lowest = 0, 0.0
+        self._counts: dict[str, np.ndarray] = {}  # each by feature, or by output
+
+    def add(self, z: Data, axis: int = -1) -> None:
+        self._names = self._names or column_names(z)
+        if (self._spec.features or 0) > 1 and not is_stream(z) and np.ndim(z) == 1:
+            z, axis = to_numpy(z)[None], -1  # a vector can only be one example of these features
+        for rows in examples(z, axis):
+            d = rows.shape[1]
+            if self._counts and d != len(self._counts["nan"]):
+                raise ValueError(
+                    f"one batch has {len(self._counts['nan'])} features, and another {d}"
+                )
+            self._spec.out_features(d)  # raises if per-feature bounds do not fit
+            window = self._spec.copies * NUMPY.table(self._spec, rows).layout.width
+            step = max(1, PART // (d * window))
+            for start in range(0, len(rows), step):
+                for name, count in self._count(rows[start : start + step]).items():
+                    self._counts[name] = self._counts.get(name, 0) + count
+            self._sample.add(rows)
+            self._examples += len(rows)
+
+    def _count(self, z: np.ndarray) -> dict[str, np.ndarray]:
+        spec, table = self._spec, NUMPY.table(self._spec, z)
+        x, every = by_row(np, repeat(np, z, spec.copies), table, 1), all_tiles(table)
+        with NUMPY.scope(z):
+            j, tiles = windows(NUMPY, x, table)
+            values = _reference.values(np, x, tiles)
+            sloped = _reference.times_slopes(np, x, tiles, np.ones_like(x)) != 0
+            inside = _reference.values(np, x, tiles._replace(ramp=_reference.ONE_HOT, eta=0)) == 1
+        self._lowest = float(np.nanmin(values, initial=self._lowest))
+        outputs = spec.out_features(z.shape[1])
+        columns = j.reshape(len(z), -1, j.shape[-1]) + np.arange(0, outputs, spec.tiles)[:, None]
+
+        def by_feature(holds: np.ndarray) -> np.ndarray:
+            return holds.reshape(*z.shape, -1).all(-1).sum(0)
+
+        return {
+            "nan": np.isnan(z).sum(0),
+            "infinite": np.isinf(z).sum(0),
+            "below": by_feature(x < every.left[:, :1]),
+            "above": by_feature(x > every.high),
+            "flat": by_feature(~sloped),
+            "inside": np.bincount(columns.ravel(), inside.ravel(), outputs),
+            "active": np.bincount(columns.ravel(), abs(values).ravel() > Report.ACTIVE, outputs),
+        }
+
+    def report(self) -> Report:
+        if not self._counts:
+            raise ValueError("the data has no values")
+        n, spec, sample, active = self._examples, self._spec, self._sample, self._counts["active"]
+        share = {name: counts / n for name, counts in self._counts.items()}
+        inside = share["inside"].reshape(-1, spec.copies, spec.tiles)
+        extremes, suggested = (float(sample.least.min()), float(sample.most.max())), None
+        if extremes[0] <= extremes[1]:
+            suggested = fit_range(sample.rows().ravel(), extremes, spec.tiles, 0.99)
+        report = Report(
+            below=float(share["below"].mean()),
+            above=float(share["above"].mean()),
+            nan=float(share["nan"].mean()),
+            no_gradient=float(share["flat"].mean()),
+            occupancy=tuple(inside.mean(0).ravel().tolist()),
+            instance_sparsity=float(active.sum() / n),
+            overlap_sparsity=float(active @ (active - 1) / (n * (n - 1))) if n > 1 else np.nan,
+            outputs=len(active),
+            suggested=suggested,
+            advice="",
+            stranded=tuple(np.flatnonzero(share["below"] + share["above"] > 0.5).tolist()),
+        )
+        infinite = float(share["infinite"].mean())
+        evidence = Evidence(spec, sample, self._names, n, infinite, self._lowest, inside)
+        return replace(report, advice=advise(report, evidence))

@@ -1,0 +1,123 @@
+"""What a layer computes: its tilings, whether they are hard, and the tables made from them."""
+
+import functools
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ._table import Table, build
+from ._tiling import RAMPS, Tiling
+from ._types import Closed
+
+# How `Spec.to_bytes` starts: the version of the format, then a number for `closed`.
+_HEADERS = {
+    closed: np.array([1, n], "<f8").tobytes() for n, closed in enumerate((None, "both", "left"))
+}
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Spec:
+    """One or several tilings, checked against each other. Every function takes it for a tiling.
+
+    Args:
+        tiling: A `Tiling`, or a list of them that each apply to every feature.
+        closed: ``None`` for FTA. For TA, whom an edge belongs to: see `ta`.
+
+    >>> Spec([Tiling(0, 1, 5), Tiling(0, 2, 5)]).out_features(3)
+    30
+    """
+
+    tilings: tuple[Tiling, ...]
+    closed: Closed | None
+
+    def __init__(self, tiling: Tiling | Sequence[Tiling], closed: Closed | None = None) -> None:
+        if closed not in (None, "both", "left"):
+            raise ValueError(f"closed must be 'both' or 'left', got {closed!r}")
+        tilings = (tiling,) if isinstance(tiling, Tiling) else _matching(tiling)
+        features, packed = None, _HEADERS[closed]
+        for t in tilings:
+            features, packed = features or t.features, packed + t._packed
+
+        self.copies: int  # tilings per feature
+        self.tiles: int  # of each
+        self.features: int | None  # their number, if each has its own bounds
+        self._packed: bytes
+        object.__setattr__(self, "tilings", tilings)
+        object.__setattr__(self, "closed", closed)
+        object.__setattr__(self, "copies", len(tilings))
+        object.__setattr__(self, "tiles", tilings[0].tiles)
+        object.__setattr__(self, "features", features)
+        object.__setattr__(self, "_packed", packed)
+
+    def __repr__(self) -> str:
+        # In steps that Dynamo can trace, since vmap asks for a module's repr.
+        tilings = ", ".join([t._text for t in self.tilings])
+        closed = f", closed='{self.closed}'" if self.closed else ""
+        return f"Spec([{tilings}]{closed})" if self.copies > 1 else f"Spec({tilings}{closed})"
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return Spec, (self.tilings, self.closed)
+
+    def out_features(self, features: int) -> int:
+        """The width of the output for an input of this width, which per-feature bounds must fit."""
+        if self.features is not None and features != self.features:
+            raise ValueError(
+                f"the tiling has bounds for {self.features} features, but the input has {features}"
+            )
+        return features * self.copies * self.tiles
+
+    def table(self, dtype: str) -> Table:
+        """The edges in "float32" or "float64", as a NumPy table that is built once."""
+        if dtype not in self._tables:
+            self._tables[dtype] = build(self.tilings, self.closed, dtype)
+        return self._tables[dtype]
+
+    @functools.cached_property
+    def _tables(self) -> dict[Hashable, Table]:
+        """By type. Backends add their copies, by type and device, to be freed with the rest."""
+        return _recent_tables(self._packed)
+
+    def to_bytes(self) -> bytes:
+        """The exact settings, for a checkpoint. docs/checkpoints.md has the format."""
+        return self._packed
+
+    @classmethod
+    def from_bytes(cls, packed: bytes) -> "Spec":
+        for closed, header in _HEADERS.items():
+            if packed.startswith(header):
+                numbers, tilings = np.frombuffer(packed, "<f8", offset=len(header)), []
+                while len(numbers):
+                    tiles, ramp, features = map(int, numbers[:3])
+                    own, numbers = np.split(numbers[3:], [3 * max(features, 1)])
+                    low, high, eta = own.reshape(3, features) if features else own
+                    tilings.append(Tiling(low, high, tiles, eta, RAMPS[ramp]))
+                return cls(tilings, closed)
+        raise ValueError("the saved tiling is damaged, or comes from a later version of fta-core")
+
+
+Tilings = Tiling | Sequence[Tiling] | Spec
+
+
+def as_spec(tiling: Tilings) -> Spec:
+    return tiling if isinstance(tiling, Spec) else Spec(tiling)
+
+
+@functools.lru_cache(maxsize=256)
+def _recent_tables(packed: bytes) -> dict[Hashable, Table]:
+    """Equal specs share their tables, so a call with a bare `Tiling` does not build them anew."""
+    return {}
+
+
+def _matching(tilings: Sequence[Tiling]) -> tuple[Tiling, ...]:
+    is_list = isinstance(tilings, (list, tuple)) and all(isinstance(t, Tiling) for t in tilings)
+    if not (is_list and tilings):
+        raise TypeError(f"tiling must be a Tiling or a list of them, got {tilings!r}")
+    for name, found in (
+        ("tiles", [t.tiles for t in tilings]),
+        ("ramp", [t.ramp for t in tilings]),
+        ("features", [t.features for t in tilings if t.features is not None]),
+    ):
+        if any(value != found[0] for value in found):
+            raise ValueError(f"tilings in a list must have the same {name}, got {found}")
+    return tuple(tilings)
