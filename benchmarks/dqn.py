@@ -13,9 +13,9 @@ def speed() -> Rows:
     import stable_baselines3
     import torch
 
-    from experiments import jobs
-    from experiments.config import DQN, Layer
-    from experiments.suites import Setup
+    from experiments.agents.config import DQN, Layer
+    from experiments.sweeps import jobs
+    from experiments.sweeps.suites import Setup
     from fta_adapters.sb3 import FTAExtractor
 
     torch.set_num_threads(1)

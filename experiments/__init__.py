@@ -2,4 +2,4 @@
 
 import gymnasium
 
-gymnasium.register("FTAMaze-v0", "experiments.maze:Maze", max_episode_steps=100)
+gymnasium.register("FTAMaze-v0", "experiments.envs.maze:Maze", max_episode_steps=100)

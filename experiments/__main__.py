@@ -4,8 +4,9 @@ import argparse
 import sys
 from pathlib import Path
 
-from . import auxiliary, suites, sweep
-from .jobs import Job
+from .agents import auxiliary
+from .sweeps import suites, sweep
+from .sweeps.jobs import Job
 
 
 def natural(text: str, least: int = 0) -> int:
@@ -57,7 +58,7 @@ def main() -> None:
     args = arguments().parse_args()
     try:
         if args.command == "report":
-            from . import report  # its libraries take seconds to load
+            from .reports import report  # its libraries take seconds to load
 
             return print(report.write(args.folder))
         plans = plan(args)

@@ -11,9 +11,8 @@ from ._tiling import RAMPS, Tiling
 from ._types import Closed
 
 # How `Spec.to_bytes` starts: the version of the format, then a number for `closed`.
-_HEADERS = {
-    closed: np.array([1, n], "<f8").tobytes() for n, closed in enumerate((None, "both", "left"))
-}
+_CLOSED: tuple[Closed | None, ...] = None, "both", "left"
+_HEADERS = {closed: np.array([1, n], "<f8").tobytes() for n, closed in enumerate(_CLOSED)}
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -32,7 +31,7 @@ class Spec:
     closed: Closed | None
 
     def __init__(self, tiling: Tiling | Sequence[Tiling], closed: Closed | None = None) -> None:
-        if closed not in (None, "both", "left"):
+        if closed not in _CLOSED:
             raise ValueError(f"closed must be 'both' or 'left', got {closed!r}")
         tilings = (tiling,) if isinstance(tiling, Tiling) else _matching(tiling)
         features, packed = None, _HEADERS[closed]

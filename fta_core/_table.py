@@ -40,7 +40,7 @@ def build(tilings: Sequence[Tiling], closed: Closed | None, dtype: str) -> Table
     """The table in NumPy. Its rows run by feature, then by tiling."""
     tilings = [replace(t, eta=0) for t in tilings] if closed else tilings
     features, k = max(t.features or 1 for t in tilings), tilings[0].tiles
-    rows = np.empty((features, len(tilings), EDGES + k + 1), dtype)
+    rows: np.ndarray = np.empty((features, len(tilings), EDGES + k + 1), dtype)
     for row, t in zip(rows.swapaxes(0, 1), tilings, strict=True):
         row[:, EDGES:], row[:, ETA], row[:, INVERSE_ETA] = t._rounded(dtype)
         with np.errstate(over="ignore"):  # then the window is the whole tiling

@@ -101,9 +101,9 @@ class Tiling:
         for rows in examples(z, axis):
             sample.add(rows if per_feature else rows.reshape(-1, 1))
         low, high = sample.bounds(tiles, coverage, dtype, column_names(z) if per_feature else ["z"])
-        return (
-            cls(low, high, tiles, ramp=ramp) if per_feature else cls(*low, *high, tiles, ramp=ramp)
-        )
+        if per_feature:
+            return cls(low, high, tiles, ramp=ramp)
+        return cls(low[0], high[0], tiles, ramp=ramp)
 
     def __repr__(self) -> str:
         return self._text
@@ -134,14 +134,14 @@ class Tiling:
     def max_active(self) -> int:
         """The most tiles that one input can activate: ⌊2η/δ⌋ + 2, allowing for rounding."""
         try:
-            dtype = self._rounded(np.float32)[0].dtype
+            dtype = self._rounded("float32")[0].dtype.name
         except ValueError:
-            dtype = np.dtype(np.float64)
+            dtype = "float64"
         with np.errstate(over="ignore"):
             reach = np.max(2 * (self._slack(dtype) + self.eta) / self.delta)
         return int(min(self.tiles, reach + 2))
 
-    def _slack(self, dtype: DTypeLike) -> NDArray[np.float64]:
+    def _slack(self, dtype: str) -> NDArray[np.float64]:
         """A bound on how far rounding moves an input against the edges, or inf."""
         info = np.finfo(np.dtype(dtype))
         eps, tiny, largest = float(info.eps), float(info.tiny), float(info.max)
@@ -180,7 +180,7 @@ def _finite(name: str, value: ArrayLike) -> NDArray[np.float64]:
     if array.dtype.kind not in "iuf" or array.ndim > 1 or array.size == 0:
         raise TypeError(f"{name} must be a real number, or one per feature, got {value!r}")
     if not np.all(np.isfinite(array)):
-        raise ValueError(f"{name} must be finite, got {value}")
+        raise ValueError(f"{name} must be finite, got {array}")
     return array.astype(np.float64)
 
 

@@ -10,7 +10,7 @@ from ._types import Array
 
 __all__ = ["Data", "batches", "column_names", "examples", "is_stream", "to_numpy"]
 
-Data = Array | Iterable[Array]
+Data = Array  # or a DataFrame, or an iterable of batches of either
 
 PART = 1 << 18  # numbers that `examples` yields at a time, unless one example has more
 

@@ -9,10 +9,11 @@ import pytest
 import torch
 from torch import nn
 
-from experiments import dqn, drift, environments
-from experiments.adam import Adam
-from experiments.config import DQN, Drift, Layer
-from experiments.replay import Replay
+from experiments.agents import dqn, drift
+from experiments.agents.adam import Adam
+from experiments.agents.config import DQN, Drift, Layer
+from experiments.agents.replay import Replay
+from experiments.envs import environments
 from fta_adapters.torch import FTA
 from fta_core import diagnose
 
@@ -135,7 +136,7 @@ def test_replay_keeps_the_latest_and_keeps_seeds_apart():
         replay.add([([t], seed, 10 * seed + t, [t + 1], 0.5) for seed in range(2)])
     batch = replay.sample(np.array([[0, 0.5, 0.99]] * 2))
     assert batch.reward.tolist() == [[3, 4, 2], [13, 14, 12]]
-    assert torch.equal(batch.following, batch.observation + 1)
+    assert torch.equal(batch.next_observation, batch.observation + 1)
 
 
 def test_the_network_is_the_papers_and_its_sparsity_is_that_of_diagnose():

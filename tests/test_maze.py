@@ -7,10 +7,11 @@ import torch
 from gymnasium.utils.env_checker import check_env
 from scipy import ndimage
 
-from experiments import auxiliary, dqn, suites
-from experiments.convolutions import Convolutions
-from experiments.maze import AGENT, CELLS, WALL
-from experiments.replay import Batch
+from experiments.agents import auxiliary, dqn
+from experiments.agents.convolutions import Convolutions
+from experiments.agents.replay import Batch
+from experiments.envs.maze import AGENT, CELLS, WALL
+from experiments.sweeps import suites
 
 DOWN, RIGHT, UP, LEFT = range(4)
 

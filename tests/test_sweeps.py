@@ -13,8 +13,9 @@ import pytest
 from conftest import FIXTURES, ROOT
 from scipy import stats
 
-from experiments import intervals, jobs, measures, report, store, suites
 from experiments.__main__ import main
+from experiments.reports import intervals, measures, report
+from experiments.sweeps import jobs, store, suites
 
 SMALL = "run control --budget smoke --env CartPole-v1"
 
@@ -86,7 +87,7 @@ if __name__ == "__main__":
         sys.argv[1:] = [*{line.split()}, "--out", "remote", "--dask", c.scheduler_address]
         sys.stderr = sys.stdout
         main()
-        print(c.get_client().run(lambda: "experiments.dqn" in sys.modules))
+        print(c.get_client().run(lambda: "experiments.agents.dqn" in sys.modules))
 """)
     printed = python(["cluster.py"], PYTHONPATH=ROOT)
     assert "True}" in printed and "100%" in printed

@@ -20,6 +20,10 @@ def map_arrays(function: Callable[[Any], Any], batch: Batch) -> Batch:
     return function(batch)
 
 
+def _rows(batch: Batch, part: slice) -> Batch:
+    return map_arrays(lambda x: getattr(x, "iloc", x)[part], batch)
+
+
 class Batches:
     """The batches of ``data``. A tuple or a dict is one set of several inputs.
 
@@ -29,7 +33,8 @@ class Batches:
     def __init__(self, data: Data, batch_size: int, reread: bool) -> None:
         if batch_size < 1:
             raise ValueError(f"batch_size must be at least 1, got {batch_size}")
-        self.data, self.batch_size, self.ends = data, batch_size, []
+        self.data, self.batch_size = data, batch_size
+        self.ends: list[int] = []  # of the batches in the file
         self.file = None
         if reread and isinstance(data, Iterator):
             self.file = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as we do)
@@ -58,5 +63,4 @@ class Batches:
             yield self.data
             return
         for start in range(0, shapes[0][0], self.batch_size):
-            part = slice(start, start + self.batch_size)
-            yield map_arrays(lambda x, part=part: getattr(x, "iloc", x)[part], self.data)  # type: ignore[misc]
+            yield _rows(self.data, slice(start, start + self.batch_size))

@@ -108,7 +108,7 @@ class TensorFlowBackend(Backend):
             return PLAIN.linear(z, weight, bias, table, impl)
         out = _paired(
             lambda z, weight: PLAIN.linear(z, weight, None, table, impl),
-            lambda *arrays: PLAIN.linear_backward(*arrays, table, impl, Wanted())[:2],
+            lambda z, w, grad: PLAIN.linear_backward(z, w, grad, table, impl, Wanted())[:2],
             z,
             weight,
         )

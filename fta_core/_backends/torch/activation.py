@@ -62,11 +62,13 @@ class _Activation(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Context, grad: Tensor) -> tuple[Tensor, None, None]:
-        return DIFFERENTIABLE.backward(*ctx.saved_tensors, grad, ctx.table, "auto"), None, None
+        (z,) = ctx.saved_tensors
+        return DIFFERENTIABLE.backward(z, grad, ctx.table, "auto"), None, None
 
     @staticmethod
     def jvp(ctx: Context, direction: Tensor, *_: None) -> Tensor:
-        return _plain.tangent(xp, *ctx.saved_tensors, direction, ctx.table)
+        (z,) = ctx.saved_tensors
+        return _plain.tangent(xp, z, direction, ctx.table)
 
 
 _apply = private.quick_apply(_Activation)

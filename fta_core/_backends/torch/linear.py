@@ -61,8 +61,8 @@ class _Linear(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Context, grad: Tensor) -> tuple[Tensor | None, ...]:
-        wanted = Wanted(*ctx.needs_input_grad[1:3])
-        return *backward(*ctx.saved_tensors, grad, ctx.table, ctx.impl, wanted), None, None
+        (z, weight), wanted = ctx.saved_tensors, Wanted(*ctx.needs_input_grad[1:3])
+        return *backward(z, weight, grad, ctx.table, ctx.impl, wanted), None, None
 
 
 _apply = private.quick_apply(_Linear)

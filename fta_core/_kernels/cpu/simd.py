@@ -58,7 +58,7 @@ class Lanes:
     __floordiv__ = _operator("", "sdiv")
     __and__, __or__ = _operator("", "and_"), _operator("", "or_")
     __lt__, __le__, __gt__ = _comparison("<"), _comparison("<="), _comparison(">")
-    __eq__, __ne__ = _comparison("=="), _comparison("!=")
+    __eq__, __ne__ = _comparison("=="), _comparison("!=")  # type: ignore[assignment]
 
     def __neg__(self) -> "Lanes":
         return self.new(self.builder.fneg(self.value))
@@ -223,7 +223,7 @@ def inline(returns: types.Type | str = types.none, constants: int = 0) -> Callab
         def infer(context: Context, *args: types.Type) -> Intrinsic | None:
             if not all(isinstance(x, types.Literal) for x in args[len(args) - constants :]):
                 return None
-            result = args[0].dtype if returns == "real" else returns
+            result = args[0].dtype if isinstance(returns, str) else returns
             return result(*args), generate
 
         names = ["context", *inspect.signature(function).parameters]

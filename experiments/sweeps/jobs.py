@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import torch
 
-from . import dqn, drift, store
-from .config import DQN
+from ..agents import dqn, drift
+from ..agents.config import DQN
+from . import store
 from .suites import Setup
 
 PACKAGES = "fta-core", "numpy", "numba", "torch", "gymnasium", "box2d"

@@ -4,7 +4,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces, wrappers
 
-from .config import DQN
+from ..agents.config import DQN
 
 DEFAULT_EPISODE_STEPS = 2_000  # where there is no time limit, or an evaluation might never end
 

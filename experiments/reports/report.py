@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from . import figures, intervals, measures, store
+from ..sweeps import store
+from . import figures, intervals, measures
 from .measures import Row
 
 INTRODUCTION = """# Results

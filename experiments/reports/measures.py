@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from .store import Result
+from ..sweeps.store import Result
 
 POINTS = 20  # of a curve
 SPARSITIES = "instance_sparsity", "overlap_sparsity", "out_of_range"

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from .config import Config
+from ..agents.config import Config
 
 FORMAT = 1
 FIELDS = "task", "agent", "config", "versions", "seconds", "runs"

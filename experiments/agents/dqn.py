@@ -12,7 +12,8 @@ import torch
 from gymnasium.spaces import flatdim
 from torch.nn import functional
 
-from . import auxiliary, environments
+from ..envs import environments
+from . import auxiliary
 from .adam import Adam
 from .config import DQN
 from .network import QNetwork
@@ -47,12 +48,11 @@ def train(
         draw = next(draws)
         actions = act(network, observations, epsilon(config, step), draw)
         outcomes = [env.step(action) for env, action in zip(envs, actions, strict=True)]
-        replay.add(
-            [
-                (observations[i], actions[i], reward, following, 0 if terminal else config.gamma)
-                for i, (following, reward, terminal, _, _) in enumerate(outcomes)
-            ]
-        )
+        transitions = [
+            (observations[i], actions[i], reward, next_observation, 0 if terminal else config.gamma)
+            for i, (next_observation, reward, terminal, _, _) in enumerate(outcomes)
+        ]
+        replay.add(transitions)
 
         # Learn.
         updates = step - config.random_steps
@@ -62,10 +62,10 @@ def train(
                 follow(target, network, slice(None), config.target_rate)
 
         # Move on, to a new episode if this one is over.
-        for i, (following, reward, terminal, cut, _) in enumerate(outcomes):
-            observations[i] = envs[i].reset()[0] if terminal or cut else following
+        for i, (next_observation, reward, terminal, truncated, _) in enumerate(outcomes):
+            observations[i] = envs[i].reset()[0] if terminal or truncated else next_observation
             returns[i] += float(reward)
-            if (terminal or cut) and i in running:
+            if (terminal or truncated) and i in running:
                 logs[i]["episode_end"].append(step)
                 logs[i]["episode_return"].append(returns[i])
                 returns[i], streaks[i] = 0.0, streaks[i] + 1 if terminal else 0
@@ -97,7 +97,7 @@ def train(
 def loss(config: DQN, network: QNetwork, target: QNetwork, batch: Batch) -> torch.Tensor:
     """The sum over seeds of the mean over the batch, so that each seed gets its own gradient."""
     with torch.no_grad():
-        z_next = target.body(batch.following)
+        z_next = target.body(batch.next_observation)
         wanted = batch.reward.addcmul(batch.discount, target.values(z_next).amax(-1))
     z = network.body(batch.observation)
     total = LOSSES[config.loss](batch.chosen(network.values(z)), wanted)
@@ -141,9 +141,9 @@ def evaluate(config: DQN, network: QNetwork, rngs: list[np.random.Generator]) ->
     while running:
         actions = act(network, observations, config.evaluation_epsilon, next(draws))
         for i in list(running):
-            observations[i], reward, terminal, cut, _ = envs[i].step(actions[i])
+            observations[i], reward, terminal, truncated, _ = envs[i].step(actions[i])
             returns[i] += float(reward)
-            if terminal or cut:
+            if terminal or truncated:
                 running.remove(i)
                 envs[i].close()
     return returns

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ..envs.maze import AGENT, CELLS
 from .config import DQN
-from .maze import AGENT, CELLS
 from .network import QNetwork
 from .replay import Batch
 
@@ -46,7 +46,7 @@ def _wanted(
     later = _by_action(target, target.auxiliary(z_next)) * batch.discount[..., None, None]
     if config.auxiliary in GOALS:  # each goal pays 1 and ends its own episode
         rows, columns = zip(*GOALS[config.auxiliary], strict=True)
-        return torch.where(batch.following[:, :, rows, columns, AGENT] > 0, 1, later.amax(2))
+        return torch.where(batch.next_observation[:, :, rows, columns, AGENT] > 0, 1, later.amax(2))
     greedy = batch._replace(action=target.values(z_next).argmax(-1))
     return network.features(z) + greedy.chosen(later)  # the successor features
 

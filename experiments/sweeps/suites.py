@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
-from . import auxiliary
-from .config import DQN, Config, Drift, Layer
+from ..agents import auxiliary
+from ..agents.config import DQN, Config, Drift, Layer
 
 BUDGETS = "smoke", "standard", "paper"
 T = TypeVar("T")

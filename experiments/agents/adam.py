@@ -1,16 +1,18 @@
-"""torch's fused AdamW kernel, called directly: `torch.optim` would add a fifth to a DQN step."""
+"""torch's fused AdamW in its functional form, which spares a step the optimizer class's hooks."""
 
 from collections.abc import Iterable
 
 import torch
 from torch import Tensor
+from torch.optim.adamw import adamw
 
 
 class Adam:
     def __init__(
         self, parameters: Iterable[Tensor], rate: float, decay: float = 0, amsgrad: bool = False
     ) -> None:
-        self.parameters, self.step = list(parameters), torch.zeros(())
+        self.parameters = list(parameters)
+        self.steps = [torch.zeros(()) for _ in self.parameters]
         self.rate, self.decay, self.amsgrad = rate, decay, amsgrad
         self.means = [torch.zeros_like(p) for p in self.parameters]
         self.squares = [torch.zeros_like(p) for p in self.parameters]
@@ -18,10 +20,9 @@ class Adam:
 
     def minimize(self, loss: Tensor) -> None:
         grads = [grad.contiguous() for grad in torch.autograd.grad(loss, self.parameters)]
-        steps = [self.step.add_(1)] * len(grads)
         with torch.no_grad():
-            torch._fused_adamw_(
-                self.parameters, grads, self.means, self.squares, self.peaks, steps,
-                lr=self.rate, beta1=0.9, beta2=0.999, eps=1e-8,
+            adamw(
+                self.parameters, grads, self.means, self.squares, self.peaks, self.steps,
+                fused=True, lr=self.rate, beta1=0.9, beta2=0.999, eps=1e-8,
                 weight_decay=self.decay, amsgrad=self.amsgrad, maximize=False,
             )  # fmt: skip

@@ -13,8 +13,8 @@ class Batch(NamedTuple):
     observation: Tensor
     action: Tensor
     reward: Tensor
-    following: Tensor  # the next observation, never that of a reset
-    discount: Tensor  # of the value of `following`
+    next_observation: Tensor  # never that of a reset
+    discount: Tensor  # of the value of `next_observation`
 
     def chosen(self, values: Tensor) -> Tensor:
         """From ``(seeds, batch, actions, …)``, the values of the actions that were taken."""

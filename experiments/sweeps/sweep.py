@@ -9,8 +9,9 @@ from pathlib import Path
 import joblib
 from tqdm import tqdm
 
-from . import environments, jobs, store
-from .config import DQN
+from ..agents.config import DQN
+from ..envs import environments
+from . import jobs, store
 from .jobs import Job
 from .suites import Setup
 

@@ -12,8 +12,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ..envs.maze import AGENT, CELLS, FLOOR, WALL
 from .layers import Generators, Linear
-from .maze import AGENT, CELLS, FLOOR, WALL
 
 KERNEL = 4
 CHANNELS = 3, 32, 16

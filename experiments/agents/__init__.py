@@ -1,0 +1,1 @@
+"""The learners. `config` has their settings; `dqn` and `drift` have their loops."""

@@ -1,0 +1,1 @@
+"""Which runs to make, making them in parallel, and their results on disk."""
