@@ -3,7 +3,7 @@
 import argparse
 import os
 
-from . import activation, dqn, fused
+from . import activation, bypasses, dqn, fused, in_jax, tables, training
 from .measure import isolated, markdown
 
 SUITES = {
@@ -11,6 +11,7 @@ SUITES = {
     "memory": activation.memory,
     "per-feature": activation.per_feature,
     "numpy": activation.in_numpy,
+    "jax": in_jax.activation,
     "tensorflow": activation.in_tensorflow,
     "xla": activation.in_xla,
     "fused": fused.speed,
@@ -18,6 +19,14 @@ SUITES = {
     "tiles": fused.against_tiles,
     "crossover": fused.crossover,
     "keras-fused": fused.in_keras,
+    "jax-fused": in_jax.fused,
+    "training-torch": training.in_torch,
+    "training-tensorflow": training.on_tensorflow,
+    "training-jax": training.on_jax,
+    "online": training.online,
+    "tables": tables.accuracy,
+    "tables-speed": tables.speed,
+    "bypasses": bypasses.speed,
     "dqn": dqn.speed,
 }
 

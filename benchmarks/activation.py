@@ -8,9 +8,7 @@ import numpy as np
 from fta_core import Tiling, fta, fta_vjp
 
 from . import peers
-from .measure import Step, peak_bytes, race
-
-Rows = dict[str, dict[str, float]]
+from .measure import Rows, Step, peak_bytes, race
 
 SIZES = [(1, 64, 20), (64, 64, 20), (256, 512, 20), (4096, 512, 20), (256, 512, 4), (256, 512, 256)]
 NO_EXTREMES = SIZES[1:3] + SIZES[4:]
@@ -89,27 +87,13 @@ def in_numpy() -> Rows:
     """NumPy, µs"""
 
     def steps(tiling: Tiling, z: Any, grad: Any) -> dict[str, Step]:
-        by_hand, peer = peers.by_hand(tiling, np), jax_step(peers.jax_formula(tiling), z, grad)
+        by_hand = peers.by_hand(tiling, np)
         return {
             "fta + fta_vjp": lambda: (fta(z, tiling), fta_vjp(z, grad, tiling)),
             "formula": lambda: by_hand(z, grad),
-            "formula under jax.jit": peer,
-            "fta under jax.jit": jax_step(lambda z: fta(z, tiling), z, grad),
         }
 
     return {label: race(steps(*problem)) for label, *problem in problems(SIZES[1:])}
-
-
-def jax_step(activation: Callable[..., Any], z: Any, grad: Any) -> Step:
-    import jax
-
-    @jax.jit
-    def both(z: Any, grad: Any) -> Any:
-        out, pull = jax.vjp(activation, z)
-        return out, pull(grad)
-
-    z, grad = jax.device_put((z, grad))
-    return lambda: jax.block_until_ready(both(z, grad))
 
 
 def in_tensorflow(xla: bool = False) -> Rows:

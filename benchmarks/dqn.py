@@ -2,8 +2,7 @@
 
 import functools
 
-from .activation import Rows
-from .measure import race
+from .measure import Rows, race
 
 STEPS = 500
 

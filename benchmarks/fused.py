@@ -2,15 +2,14 @@
 
 from typing import Any
 
-from .activation import Rows
-from .measure import Step, peak_bytes, race
+from .measure import Rows, Step, peak_bytes, race
 
 SIZES = [(64, 64, 20, 4), (256, 256, 20, 256), (1024, 256, 64, 256)]
 TILES = 4, 8, 16, 32, 64, 128, 256
 
 
 def steps(
-    batch: int, d: int, k: int, out: int, eta: float = 1, peer: bool = True
+    batch: int, d: int, k: int, out: int, eta: float = 1, peer: bool = True, bag: bool = False
 ) -> dict[str, Step]:
     """``eta`` is in tiles."""
     import torch
@@ -18,6 +17,7 @@ def steps(
     from fta_adapters.torch import FTALinear
 
     from .peers import torch_formula
+    from .torch_peers import Bag
 
     torch.manual_seed(0)
     torch.compiler.reset()
@@ -37,12 +37,14 @@ def steps(
         formula = torch_formula(fused.tiling)  # type: ignore[arg-type]
         compiled = torch.compile(lambda z: linear(formula(z)), dynamic=False)
         contenders["compiled formula + Linear"] = step(compiled, linear)
+    if bag:
+        contenders["embedding_bag"] = step(Bag(fused), fused)
     return contenders
 
 
 def speed() -> Rows:
     """batch, d, k, out; µs"""
-    return {str(size)[1:-1]: race(steps(*size)) for size in SIZES}
+    return {str(size)[1:-1]: race(steps(*size, bag=True)) for size in SIZES}
 
 
 def memory() -> Rows:

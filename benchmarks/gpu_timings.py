@@ -12,7 +12,8 @@ from fta_conformance.libraries import CuPy, Jax, Torch
 from fta_core import Tiling, fta, fta_vjp
 
 from . import peers
-from .activation import jax_step, torch_step
+from .activation import torch_step
+from .in_jax import step as jax_step
 from .measure import Step, race
 
 TILING, SHAPES, CALLS = Tiling(-1, 1), [(64, 64), (16384, 1024)], 10
@@ -83,7 +84,7 @@ def in_jax() -> dict[str, Any]:
             "fta": partial(fta, tiling=TILING),
             "formula": peers.jax_formula(TILING),
         }
-        steps = {f"{name} under jax.jit": jax_step(f, z, grad) for name, f in contenders.items()}
+        steps = {f"{name} under jax.jit": jax_step(f, grad, z) for name, f in contenders.items()}
         rows[f"{batch}×{d} float32"] = race(steps)
     return {"microseconds": rows}
 

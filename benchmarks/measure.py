@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 Step = Callable[[], Any]
+Rows = dict[str, dict[str, float]]
 
 
 def race(steps: Mapping[str, Step], rounds: int = 5, seconds: float = 0.15) -> dict[str, float]:
@@ -56,6 +57,9 @@ def markdown(rows: Mapping[str, Mapping[str, float]], corner: str) -> str:
     lines = [[corner, *columns], ["---"] * (len(columns) + 1)]
     for label, row in rows.items():
         ours = row[columns[0]]
+        if "%" in corner:  # scores, whose ratio says nothing
+            lines.append([label, *(f"{row[c]:.1f}" for c in columns)])
+            continue
         cells = [f"{row[c]:,.0f} ({row[c] / ours:.2f}×)" if c in row else "" for c in columns[1:]]
         lines.append([label, f"{ours:,.0f}", *cells])
     return "\n".join("| " + " | ".join(line) + " |" for line in lines)

@@ -28,3 +28,8 @@ __all__ = [
     "overflow",
     "ta",
 ]
+
+# This is how `tf.autograph.experimental.do_not_convert` marks a function, which would need
+# TensorFlow imported. Nothing here branches on a tensor, and AutoGraph warns as it converts.
+for _function in fta, fta_linear, fta_matmul, fta_matmul_vjp, fta_sparse, fta_vjp, overflow, ta:
+    vars(_function)["autograph_info__"] = None

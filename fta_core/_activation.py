@@ -107,14 +107,13 @@ def overflow(z: Array, tiling: Tilings, axis: int = -1, flatten: bool = True) ->
 
 def features_last(backend: Backend, z: Array, spec: Spec, axis: int) -> Array:
     """z as backends take it: the features on its last axis, each repeated once per tiling."""
-    xp, ndim = backend.xp, z.ndim
-    if not ndim:
-        z, ndim = xp.reshape(z, (1,)), 1
-    if check_axis(axis, ndim) != ndim - 1:
-        z = xp.moveaxis(z, axis, -1)
+    if not z.ndim:
+        z = backend.xp.reshape(z, (1,))
+    if (type(axis) is not int or axis != -1) and check_axis(axis, z.ndim) != z.ndim - 1:
+        z = backend.xp.moveaxis(z, axis, -1)
     if spec.features:
         spec.out_features(z.shape[-1])  # raises if they differ
-    return repeat(xp, z, spec.copies)
+    return z if spec.copies == 1 else repeat(backend.xp, z, spec.copies)
 
 
 def _restore(backend: Backend, out: Array, z: Array, size: int, axis: int, flatten: bool) -> Array:

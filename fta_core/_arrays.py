@@ -35,9 +35,12 @@ def differ(a: int | None, b: int | None) -> bool:
 
 def check_shape(name: str, x: Array, expected: tuple[int | None, ...]) -> None:
     if x.shape != expected and (x.ndim != len(expected) or any(map(differ, x.shape, expected))):
-        raise ValueError(
-            f"to fit the other arrays, {name} must have shape {expected}, got {tuple(x.shape)}"
-        )
+        raise shape_error(name, x, expected)
+
+
+def shape_error(name: str, x: Array, expected: tuple[int | None, ...]) -> ValueError:
+    got = tuple(x.shape)
+    return ValueError(f"to fit the other arrays, {name} must have shape {expected}, got {got}")
 
 
 def check_axis(axis: int, ndim: int) -> int:

@@ -4,13 +4,18 @@ from ._activation import features_last
 from ._arrays import cast, check_shape, differ, shape, sum_copies
 from ._backends.generic import Backend
 from ._backends.registry import backend_of, same_backend
-from ._kernels.interface import Wanted
+from ._kernels.interface import Rows, Wanted
 from ._spec import Spec, Tilings, as_spec
 from ._types import Array, Impl, Namespace, Shape
 
 
 def fta_linear(
-    z: Array, weight: Array, bias: Array | None, tiling: Tilings, impl: Impl = "auto"
+    z: Array,
+    weight: Array,
+    bias: Array | None,
+    tiling: Tilings,
+    impl: Impl = "auto",
+    sparse: bool = False,
 ) -> Array:
     """``fta(z, tiling) @ weight + bias``, without keeping the activation, or mostly making it.
 
@@ -20,6 +25,7 @@ def fta_linear(
         bias: ``(out,)``, or None.
         tiling: A `Tiling`, a list of them, or a `Spec`.
         impl: ``"kernel"`` insists on the sparse kernels; ``"reference"`` is the unfused formula.
+        sparse: In torch, whether the weight's gradient is a sparse tensor of the active rows.
 
     >>> from fta_core import Tiling
     >>> fta_linear([0.3], [[1], [10], [100], [1000]], [0.05], Tiling(0, 1, tiles=4))
@@ -29,11 +35,12 @@ def fta_linear(
     with backend.scope(z):
         z = backend.floating(z)
         weight = same_backend(backend, z, weight, "weight")
-        inputs, weights = _arrange(backend, z, weight, spec)
+        inputs, weights = _arrange(backend, z, weight, spec, sparse)
         if bias is not None:
             bias = same_backend(backend, z, bias, "bias")
             check_shape("bias", bias, (weight.shape[-1],))
-        out = backend.linear(inputs, weights, bias, backend.table(spec, z), impl)
+        linear = backend.linear_with_sparse_gradient if sparse else backend.linear
+        out = linear(inputs, weights, bias, backend.table(spec, z), impl)
         return out if z.ndim > 1 else out[..., 0, :]
 
 
@@ -43,42 +50,58 @@ def fta_matmul(z: Array, weight: Array, tiling: Tilings, impl: Impl = "auto") ->
 
 
 def fta_matmul_vjp(
-    z: Array, weight: Array, grad_output: Array, tiling: Tilings, impl: Impl = "auto"
+    z: Array,
+    weight: Array,
+    grad_output: Array,
+    tiling: Tilings,
+    impl: Impl = "auto",
+    sparse: bool = False,
 ) -> tuple[Array, Array]:
-    """The gradients of z and of the weight, given that of `fta_matmul`, without autodiff."""
+    """The gradients of z and of the weight, given that of `fta_matmul`, without autodiff.
+
+    With ``sparse``, the weight's is a pair ``(indices, values)`` of the active tiles' rows, for a
+    step such as ``weight[indices] -= rate * values``.
+    """
     spec, backend = as_spec(tiling), backend_of(z)
     with backend.scope(z):
         xp, z = backend.xp, backend.floating(z)
         weight = same_backend(backend, z, weight, "weight")
-        inputs, weights = _arrange(backend, z, weight, spec)
+        inputs, weights = _arrange(backend, z, weight, spec, sparse)
         grad = same_backend(backend, z, grad_output, "grad_output")
         leading = inputs.shape[:-1] if z.ndim > 1 else inputs.shape[:-2]
         check_shape("grad_output", grad, (*leading, weight.shape[-1]))
         grad = cast(xp, grad if z.ndim > 1 else grad[..., None, :], weights.dtype)
-        table = backend.table(spec, z)
-        dz, dw, _ = backend.linear_backward(inputs, weights, grad, table, impl, Wanted())
-        return _unbroadcast(xp, sum_copies(xp, dz, spec.copies), z), _unbroadcast(xp, dw, weight)
+        table, wanted = backend.table(spec, z), Wanted(sparse=sparse)
+        dz, dw, _ = backend.linear_backward(inputs, weights, grad, table, impl, wanted)
+        dz = _unbroadcast(xp, sum_copies(xp, dz, spec.copies), z)
+        if isinstance(dw, Rows):
+            return dz, Rows(dw.indices, cast(xp, dw.values, weight.dtype))
+        return dz, _unbroadcast(xp, dw, weight)
 
 
-def _arrange(backend: Backend, z: Array, weight: Array, spec: Spec) -> tuple[Array, Array]:
+def _arrange(
+    backend: Backend, z: Array, weight: Array, spec: Spec, sparse: bool
+) -> tuple[Array, Array]:
     """z and the weight as backends take them.
 
     z has two axes or more. The weight has the output's type, and is a matrix or has z's leading
     dimensions.
     """
-    xp, inputs = backend.xp, features_last(backend, z, spec, -1)
+    xp, inputs, sizes = backend.xp, features_last(backend, z, spec, -1), weight.shape
     d = inputs.shape[-1]
     rows = d and d * spec.tiles
-    if weight.ndim < 2 or differ(weight.shape[-2], rows):
+    if len(sizes) < 2 or differ(sizes[-2], rows):
         raise ValueError(
             f"z of shape {tuple(z.shape)} needs a weight of shape (…, {rows}, out), "
-            f"got {tuple(weight.shape)}"
+            f"got {tuple(sizes)}"
         )
+    if sparse and len(sizes) > 2:
+        raise ValueError(f"a sparse gradient needs a weight that is a matrix, got {tuple(sizes)}")
     if weight.dtype != z.dtype:
         weight = cast(xp, weight, backend.product_type(z, weight))
     if z.ndim < 2:
         inputs = inputs[None, :]
-    if weight.ndim > 2 and tuple(weight.shape[:-2]) != tuple(inputs.shape[:-2]):
+    if len(sizes) > 2 and tuple(sizes[:-2]) != tuple(inputs.shape[:-2]):
         leading = _broadcast(z, weight)
         inputs = xp.broadcast_to(inputs, (*leading, *shape(xp, inputs)[-2:]))
         weight = xp.broadcast_to(weight, (*leading, *shape(xp, weight)[-2:]))

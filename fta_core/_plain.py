@@ -27,8 +27,11 @@ def tangent(xp: Namespace, z: Array, direction: Array, table: Table) -> Array:
 
 
 def by_row(xp: Namespace, x: Array, table: Table, last: int) -> Array:
-    """``(n, rows, last)`` in the table's type. Three axes at most, as TFLite broadcasts few."""
-    return xp.reshape(cast(xp, x, table.rows.dtype), (-1, table.layout.rows, last))
+    """``(…, rows, last)`` in the table's type. The leading axes stay, as they may be sharded."""
+    x, rows = cast(xp, x, table.rows.dtype), table.layout.rows
+    if hasattr(xp, "runtime_shape"):  # TensorFlow's go, as TFLite broadcasts only a few axes
+        return xp.reshape(x, (-1, rows, last))
+    return xp.reshape(x, (*x.shape[:-1], x.shape[-1] // (rows * last), rows, last))
 
 
 def like_input(xp: Namespace, x: Array, z: Array, per_input: int) -> Array:

@@ -38,7 +38,7 @@ def fta_sparse(z: Array, tiling: Tilings) -> tuple[Array, Array]:
 
 
 def windows(backend: Backend, x: Array, table: Table) -> tuple[Array, Tiles]:
-    """The numbers of the tiles in each input's window, and those tiles. x is ``(n, rows, 1)``."""
+    """The numbers of the tiles in each input's window, and those tiles. x is ``(…, rows, 1)``."""
     xp, (rows, layout) = backend.xp, table
     origin, scale = rows[:, ORIGIN : ORIGIN + 1], rows[:, SCALE : SCALE + 1]
     first = window_start(xp, x, origin, scale, xp.ones_like(origin) * (layout.k - layout.width))

@@ -1,3 +1,4 @@
+import array_api_strict
 import jax
 import numpy as np
 import pytest
@@ -43,7 +44,7 @@ def test_a_broadcast_gradient():
         (lambda: fta([0.3], T, axis=0.0), TypeError, "axis"),
         (lambda: fta([0.3], T, impl="fast"), ValueError, "impl"),
         (lambda: ta([0.3], T, closed="right"), ValueError, "closed"),
-        (lambda: fta(jax.numpy.zeros(1), T, impl="kernel"), RuntimeError, "kernel"),
+        (lambda: fta(array_api_strict.zeros(1), T, impl="kernel"), RuntimeError, "kernel"),
         (lambda: fta(torch.zeros(1, device="meta"), T, impl="kernel"), RuntimeError, "meta"),
         (lambda: fta_vjp([0.3], [1, 2, 3], T), ValueError, r"\(4,\), got \(3,\)"),
         (lambda: fta_vjp([0.3], torch.ones(4), T), TypeError, "same kind"),
@@ -78,36 +79,4 @@ def test_jax_keeps_the_device_and_the_sharding(python):
         """,
         XLA_FLAGS="--xla_force_host_platform_device_count=2",
         JAX_PLATFORMS="cpu",
-    )
-
-
-def test_tensorflow_graphs_differentiate_every_way(python):
-    python(
-        """
-        import numpy as np, tensorflow as tf
-        from fta_core import Tiling, fta, fta_matmul, fta_matmul_vjp, fta_vjp
-        t, z, w = Tiling(-1, 1, 5), tf.constant([[0.13, 0.5]]), tf.random.normal((10, 2), seed=0)
-
-        def derivatives(impl):
-            with tf.GradientTape() as outer:
-                outer.watch(z)
-                with tf.GradientTape() as inner:
-                    inner.watch(z)
-                    y = fta_matmul(z, w, t, impl) ** 2
-                first = inner.gradient(y, z)
-            with tf.autodiff.ForwardAccumulator(z, tf.ones_like(z)) as forward:
-                tiles = fta(z, t, impl=impl)
-            return first, outer.gradient(first, z), forward.jvp(tiles)
-
-        for got, want in zip(tf.function(derivatives)("auto"), derivatives("reference")):
-            np.testing.assert_allclose(got, want, atol=1e-5)
-
-        def by_hand(z):
-            out = fta_matmul(z, tf.stack([w, w]), t)
-            return fta_vjp(z, fta(z, t), t), *fta_matmul_vjp(z, tf.stack([w, w]), out, t)
-
-        unknown = tf.function(by_hand, input_signature=[tf.TensorSpec((None, None))])
-        for got, want in zip(unknown(z), by_hand(z)):
-            np.testing.assert_allclose(got, want, atol=1e-5)
-        """
     )

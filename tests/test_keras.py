@@ -9,6 +9,7 @@ BACKENDS = "tensorflow", "jax", "torch"
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_suite(python, backend):
     files = sorted((ROOT / "tests" / "keras_suite").glob("*.py"))
+    files = [path for path in files if backend == "tensorflow" or path.stem != "on_tensorflow"]
     command = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "-W", "default", *files]
     assert " passed" in python(command, KERAS_BACKEND=backend)
 

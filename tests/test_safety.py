@@ -13,7 +13,8 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from fta_adapters.torch import FTA, FTALinear
-from fta_core import Spec, Tiling, fta, fta_matmul, fta_sparse, fta_vjp, overflow
+from fta_core import Tiling, fta, fta_sparse, fta_vjp, overflow
+from fta_core._backends import operations
 from fta_core._backends.torch.backend import TORCH
 
 T = Tiling(-3, 3)
@@ -109,9 +110,9 @@ def test_a_child_that_imports_us_after_the_fork(python):
     )
 
 
-@pytest.mark.parametrize("setting", ["auto", "reference"])
-def test_annealed_bounds_do_not_leak(setting, monkeypatch):
-    monkeypatch.setenv("FTA_IMPL", setting)
+@pytest.mark.parametrize("without_kernels", [False, True])
+def test_annealed_bounds_do_not_leak(without_kernels, monkeypatch):
+    monkeypatch.setattr(operations, "KERNELS_ARE_OFF", without_kernels)
     layer, z, tables = FTA(-1, 1), torch.ones(1), []
     for step in range(600):
         layer.tiling = Tiling(-1, 2 + step)
@@ -129,23 +130,20 @@ def test_a_table_is_uploaded_once(monkeypatch):
     assert len(uploads) == 1
 
 
-def test_the_environment_can_turn_every_kernel_off(python, monkeypatch):
+def test_the_environment_can_turn_every_kernel_off(python):
     code = """
-        import sys, numpy as np, torch
+        import sys, numpy as np, pytest, torch
         from fta_adapters.torch import FTA, FTALinear, fta
         model = torch.nn.Sequential(FTA(-1, 1, 2), FTALinear(6, 1, -1, 1))
         for call in model, torch.compile(model, fullgraph=True, backend="aot_eager"):
             call(torch.ones(2, 3, requires_grad=True)).sum().backward()
         fta(np.ones(3), model[0].spec)
+        with pytest.raises(RuntimeError, match="FTA_IMPL=reference"):
+            fta(np.ones(3), model[0].spec, impl="kernel")
         print("fta_core._kernels.cpu.jit" in sys.modules)
     """
     assert python(code, FTA_IMPL="reference") == "False\n"
-    monkeypatch.setenv("FTA_IMPL", "reference")
-    with pytest.raises(RuntimeError, match="FTA_IMPL=reference"):
-        fta_matmul([0.3], np.ones((20, 1)), Spec(T), impl="kernel")
-    monkeypatch.setenv("FTA_IMPL", "off")
-    with pytest.raises(ValueError, match="FTA_IMPL must be"):
-        fta([0.3], T)
+    python("import fta_core", status=1, FTA_IMPL="off")
 
 
 def test_a_missing_private_interface_costs_only_speed(python):

@@ -19,9 +19,6 @@ class NumPyBackend(Backend):
     def default_float(self) -> DType:
         return np.float64
 
-    def device(self, z: Array) -> None:
-        """There is only the CPU."""
-
     def upload(self, table: Table, z: Array) -> Table:
         return table
 

@@ -6,11 +6,16 @@ from typing import TypeVar
 
 from .. import _plain
 from .._arrays import as_matrix, cast
-from .._kernels.interface import ActivationKernels, Gradients, LinearKernels, Wanted
+from .._kernels.interface import ActivationKernels, Gradients, LinearKernels, Rows, Wanted
 from .._table import Table
 from .._types import Array, Impl, Namespace
 
 Kernels = TypeVar("Kernels")
+
+_SETTING = os.environ.get("FTA_IMPL") or "auto"
+if _SETTING not in ("auto", "reference"):
+    raise ValueError(f"FTA_IMPL must be 'auto' or 'reference', got {_SETTING!r}")
+KERNELS_ARE_OFF = _SETTING == "reference"
 
 
 def choose(impl: Impl, find: Callable[..., Kernels | str], *arguments: object) -> Kernels | None:
@@ -19,10 +24,7 @@ def choose(impl: Impl, find: Callable[..., Kernels | str], *arguments: object) -
         return None
     if impl not in ("auto", "kernel"):
         raise ValueError(f"impl must be 'auto', 'reference' or 'kernel', got {impl!r}")
-    setting = os.environ.get("FTA_IMPL") or "auto"
-    if setting not in ("auto", "reference"):
-        raise ValueError(f"FTA_IMPL must be 'auto' or 'reference', got {setting!r}")
-    found = find(*arguments) if setting == "auto" else "FTA_IMPL=reference turns kernels off"
+    found = "FTA_IMPL=reference turns kernels off" if KERNELS_ARE_OFF else find(*arguments)
     if not isinstance(found, str):
         return found
     if impl == "kernel":
@@ -54,7 +56,7 @@ class Operations:
         """``(…, d)`` → ``(…, d·k)``."""
         if kernels := choose(impl, self.activation_kernels, z, z, table):
             return cast(self.xp, kernels.forward(z, table), z.dtype)
-        return _plain.forward(self.xp, z, table)
+        return self.plain_forward(z, table, impl)
 
     def backward(self, z: Array, grad: Array, table: Table, impl: Impl) -> Array:
         if kernels := choose(impl, self.activation_kernels, z, grad, table):
@@ -69,6 +71,11 @@ class Operations:
             return cast(self.xp, kernels.forward(z, weight, bias, table), weight.dtype)
         return self.dense_linear(z, weight, bias, table, impl)
 
+    def linear_with_sparse_gradient(
+        self, z: Array, weight: Array, bias: Array | None, table: Table, impl: Impl
+    ) -> Array:
+        raise ValueError("only torch's autodiff has sparse gradients: use fta_matmul_vjp")
+
     def linear_backward(
         self, z: Array, weight: Array, grad: Array, table: Table, impl: Impl, wanted: Wanted
     ) -> Gradients:
@@ -76,6 +83,9 @@ class Operations:
         if kernels := choose(impl, self.linear_kernels, z, weight, table, impl):
             return kernels.backward(z, weight, grad, table, wanted)
         return self.dense_linear_backward(z, weight, grad, table, impl, wanted)
+
+    def plain_forward(self, z: Array, table: Table, impl: Impl) -> Array:
+        return _plain.forward(self.xp, z, table)
 
     def dense_linear(
         self, z: Array, weight: Array, bias: Array | None, table: Table, impl: Impl
@@ -95,4 +105,8 @@ class Operations:
         if weight.ndim == 2:
             z, grad = as_matrix(xp, z), as_matrix(xp, grad)
         tiles = cast(xp, self.forward(z, table, impl), grad.dtype)
+        if wanted.sparse:
+            (active,) = xp.nonzero(xp.any(tiles != 0, axis=0))
+            values = self.matmul(xp.matrix_transpose(xp.take(tiles, active, axis=1)), grad)
+            return Gradients(dz, Rows(active, values), db)
         return Gradients(dz, self.matmul(xp.matrix_transpose(tiles), grad), db)

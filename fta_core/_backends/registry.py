@@ -24,7 +24,7 @@ def backend_of(z: Array) -> Backend:
     if isinstance(z, np.ndarray | np.generic):
         return NUMPY
     if _is(z, "jax", "Array"):
-        from .jax import JAX
+        from .jax.backend import JAX
 
         return JAX
     if _is(z, "dask.array", "Array"):
@@ -36,7 +36,7 @@ def backend_of(z: Array) -> Backend:
 
         return CUPY
     if _is(z, "tensorflow", "Tensor") or _is(z, "tensorflow", "Variable"):
-        from .tensorflow import TENSORFLOW
+        from .tensorflow.backend import TENSORFLOW
 
         return TENSORFLOW
     if _is(z, "keras", "Variable"):
@@ -47,10 +47,7 @@ def backend_of(z: Array) -> Backend:
 
 
 def same_backend(backend: Backend, z: Array, other: Array, name: str) -> Array:
-    """A further array argument in floating point. It must come from z's library and device."""
-    if type(other) is not type(z) and backend_of(other).xp is not backend.xp:
+    """A further array argument in floating point. It must come from z's library."""
+    if not isinstance(other, type(z)) and backend_of(other).xp is not backend.xp:
         raise TypeError(f"{name} must be the same kind of array as z, got {type(other).__name__}")
-    other = backend.floating(other, name)
-    if backend.device(other) != backend.device(z):
-        raise ValueError(f"z is on {z.device}, but {name} is on {other.device}")
-    return other
+    return backend.floating(other, name)

@@ -11,11 +11,19 @@ class Wanted(NamedTuple):
 
     weight: bool = True
     bias: bool = False
+    sparse: bool = False  # whether the weight's is `Rows`
+
+
+class Rows(NamedTuple):
+    """Some rows of a matrix that is 0 elsewhere: ``dense[indices] = values``. The indices rise."""
+
+    indices: Array
+    values: Array
 
 
 class Gradients(NamedTuple):
     z: Array
-    weight: Array | None
+    weight: Array | Rows | None
     bias: Array | None
 
 

@@ -19,7 +19,11 @@ class FTALinear(TiledModule):
     ``in_features`` counts the inputs before they are tiled. The weight has shape
     ``(in_features·tiles, out_features)``, the transpose of Linear's, so that a tile's weights lie
     together. It starts as that Linear's would.
+
+    With ``sparse``, as in `nn.Embedding`, the weight's gradient holds only the active tiles' rows.
     """
+
+    sparse = False  # for a module that was pickled without it
 
     def __init__(
         self,
@@ -35,10 +39,11 @@ class FTALinear(TiledModule):
         dtype: torch.dtype | None = None,
         *,
         tiling: Tilings | None = None,
+        sparse: bool = False,
     ) -> None:
         super().__init__()
         self._set_up(low, high, tiles, eta, ramp, tiling)
-        self.in_features, self.out_features = in_features, out_features
+        self.in_features, self.out_features, self.sparse = in_features, out_features, sparse
         rows = self._stand_in().out_features(in_features)
         self.weight = nn.Parameter(torch.empty(rows, out_features, device=device, dtype=dtype))
         self.bias = nn.Parameter(self.weight.new_empty(out_features)) if bias else None
@@ -82,11 +87,14 @@ class FTALinear(TiledModule):
         return fta.train(self.training), linear.train(self.training)
 
     def forward(self, z: Tensor) -> Tensor:
-        return fta_linear(z, self.weight, self.bias, self._ready_spec())
+        return fta_linear(z, self.weight, self.bias, self._ready_spec(), sparse=self.sparse)
 
     def extra_repr(self) -> str:
         sizes = f"in_features={self.in_features}, out_features={self.out_features}"
-        return f"{sizes}, {self._describe()}, bias={self.bias is not None}"
+        return (
+            f"{sizes}, {self._describe()}, bias={self.bias is not None}"
+            + ", sparse=True" * self.sparse
+        )
 
     def _obstacle(self, spec: Spec) -> str:
         return self._other_shape(spec, self.in_features)

@@ -15,10 +15,11 @@ import torch
 from torch import Tensor
 
 from ... import _plain
+from ..._arrays import cast
 from ..._kernels.interface import tiled_shape
 from ..._table import Table
 from ..._types import Impl
-from ..operations import Operations
+from ..operations import Operations, choose
 from . import private
 from .direct import DIRECT, table_arguments, table_of, unviewed
 from .modes import Mode, kernel_can_run_backward, mode_of
@@ -36,7 +37,7 @@ class Differentiable(Operations):
         if mode is Mode.EAGER:
             if z.requires_grad or private.tensors_may_have_tangents():
                 return _apply(z, table, impl)
-            return DIRECT.forward(z, table, impl).contiguous()
+            return DIRECT.forward(z, table, impl)
         if mode is Mode.TRANSFORMED:
             return _Transformable.apply(z, table, impl)
         if mode is Mode.RECORDED:
@@ -57,12 +58,19 @@ DIFFERENTIABLE = Differentiable(xp)
 class _Activation(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Context, z: Tensor, table: Table, impl: Impl) -> Tensor:
-        _remember(ctx, z, table)
-        return unviewed(DIRECT.forward(z, table, impl))
+        ctx.save_for_backward(z)
+        if private.tensors_may_have_tangents():
+            ctx.save_for_forward(z)
+        ctx.table, ctx.kernels = table, choose(impl, DIRECT.activation_kernels, z, z, table)
+        if ctx.kernels:
+            return cast(xp, ctx.kernels.forward(z, table), z.dtype)
+        return unviewed(_plain.forward(xp, z, table))
 
     @staticmethod
     def backward(ctx: Context, grad: Tensor) -> tuple[Tensor, None, None]:
         (z,) = ctx.saved_tensors
+        if ctx.kernels and kernel_can_run_backward(z, grad):
+            return ctx.kernels.backward(z, grad, ctx.table), None, None
         return DIFFERENTIABLE.backward(z, grad, ctx.table, "auto"), None, None
 
     @staticmethod
@@ -74,12 +82,6 @@ class _Activation(torch.autograd.Function):
 _apply = private.quick_apply(_Activation)
 
 
-def _remember(ctx: Context, z: Tensor, table: Table) -> None:
-    ctx.save_for_backward(z)
-    ctx.save_for_forward(z)
-    ctx.table = table
-
-
 class _Transformable(_Activation):
     @staticmethod
     def forward(z: Tensor, table: Table, impl: Impl) -> Tensor:  # type: ignore[override]
@@ -87,7 +89,9 @@ class _Transformable(_Activation):
 
     @staticmethod
     def setup_context(ctx: Context, inputs: tuple[Tensor, Table, Impl], output: Tensor) -> None:
-        _remember(ctx, *inputs[:2])
+        (z, ctx.table, _), ctx.kernels = inputs, None
+        ctx.save_for_backward(z)
+        ctx.save_for_forward(z)
 
     @staticmethod
     def vmap(

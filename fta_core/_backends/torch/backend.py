@@ -13,21 +13,25 @@ from ..generic import IN_GRAPHS, Backend
 from . import linear
 from .activation import Differentiable
 from .direct import WORKING_TYPE
-from .modes import Mode, mode_of
+from .modes import Mode, is_watched, mode_of
+
+_NO_SCOPE = contextlib.nullcontext()
 
 
 class TorchBackend(Differentiable, Backend):
     linear_backward = staticmethod(linear.backward)
+    linear_with_sparse_gradient = staticmethod(linear.forward_with_sparse_gradient)
     linear = staticmethod(linear.forward)
 
     def scope(self, z: Tensor) -> contextlib.AbstractContextManager[None]:
-        return contextlib.nullcontext()
+        return _NO_SCOPE
 
     def floating(self, z: Array, name: str = "z") -> Tensor:
         z = z if isinstance(z, Tensor) else z.value  # a Keras variable
-        if z.dtype is torch.float16 and not torch.compiler.is_compiling() and z.is_neg():
+        dtype = z.dtype
+        if dtype is torch.float16 and not torch.compiler.is_compiling() and z.is_neg():
             return z.resolve_neg()  # torch loses the sign when it widens such a view
-        return z if z.dtype in WORKING_TYPE else Backend.floating(self, z, name)
+        return z if dtype in WORKING_TYPE else Backend.floating(self, z, name)
 
     def default_float(self) -> torch.dtype:
         return torch.get_default_dtype()
@@ -49,18 +53,19 @@ class TorchBackend(Differentiable, Backend):
     def table(self, spec: Spec, z: Tensor) -> Table:
         """Uploaded once for eager calls. A tracer gets a copy of its own, which it may keep."""
         dtype = WORKING_TYPE[z.dtype]
-        if torch.compiler.is_dynamo_compiling():
+        if is_watched(z):
+            if not torch.compiler.is_dynamo_compiling():
+                return self.upload(spec.table(dtype), z)
             from . import constants
 
             rows, layout = constants.table(spec.to_bytes(), dtype)
-            return self.upload(Table(rows, Layout(*layout)), z)
-        mode, place = mode_of(z), (dtype, z.device)
-        table = spec._tables.get(place)
-        if table is None and mode is Mode.EAGER:
+            return self.upload(Table(rows, Layout(*layout)), z)  # type: ignore[arg-type]
+        table = spec._tables.get((dtype, z.device))
+        if table is None:
             with torch.inference_mode(False):  # or it could not meet autograd later
-                table = spec._tables[place] = self.upload(spec.table(dtype), z)
-        if table is None or mode not in (Mode.EAGER, Mode.TRANSFORMED):
-            return self.upload(spec.table(dtype), z)
+                table = self.upload(spec.table(dtype), z)
+            if mode_of(z) is Mode.EAGER:  # a transform would have wrapped it
+                spec._tables[dtype, z.device] = table
         if z.is_cuda and torch.cuda.is_current_stream_capturing():
             IN_GRAPHS[id(table)] = table
         return table

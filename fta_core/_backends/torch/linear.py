@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ..._kernels.interface import Gradients, Wanted
+from ..._kernels.interface import Gradients, LinearKernels, Rows, Wanted
 from ..._table import Table
 from ..._types import Impl
 from ..operations import choose
@@ -17,10 +17,21 @@ def forward(z: Tensor, weight: Tensor, bias: Tensor | None, table: Table, impl: 
     if impl != "reference" and not private.tensors_may_have_tangents():
         mode = mode_of(z, weight, bias)
         if mode is Mode.EAGER:
-            return _apply(z, weight, bias, table, impl)
+            return _apply(z, weight, bias, table, impl, False)
         if mode is Mode.RECORDED:
             return _forward_op(z, weight, bias, *table_arguments(table), impl, _out_type(weight))
     return DIFFERENTIABLE.linear(z, weight, bias, table, impl)
+
+
+def forward_with_sparse_gradient(
+    z: Tensor, weight: Tensor, bias: Tensor | None, table: Table, impl: Impl
+) -> Tensor:
+    """The function transforms and the exporters have no sparse tensors, and get a dense one."""
+    if torch.compiler.is_dynamo_compiling() and mode_of(z) is Mode.RECORDED:
+        return torch.compiler.disable(forward_with_sparse_gradient)(z, weight, bias, table, impl)
+    if mode_of(z, weight, bias) is Mode.EAGER and not private.tensors_may_have_tangents():
+        return _apply(z, weight, bias, table, impl, True)
+    return forward(z, weight, bias, table, impl)
 
 
 def backward(
@@ -39,30 +50,41 @@ def _out_type(weight: Tensor) -> torch.dtype:
     return weight.dtype
 
 
-def _compute(
-    z: Tensor, weight: Tensor, bias: Tensor | None, table: Table, impl: Impl, dtype: torch.dtype
-) -> Tensor:
-    if kernels := choose(impl, DIRECT.linear_kernels, z, weight, table, impl):
-        out = kernels.forward(z, weight, bias, table)
-        return out if out.dtype is dtype else out.to(dtype)
-    return unviewed(DIRECT.dense_linear(z, weight.to(dtype), bias, table, impl))
-
-
 class _Linear(torch.autograd.Function):
     """The bias is in it because, in a small layer, a node of its own costs as much as a kernel."""
 
     @staticmethod
     def forward(
-        ctx: Context, z: Tensor, weight: Tensor, bias: Tensor | None, table: Table, impl: Impl
-    ) -> Tensor:
+        ctx: Context, z: Tensor, weight: Tensor, bias: Tensor | None, table: Table, impl: Impl,
+        sparse: bool,
+    ) -> Tensor:  # fmt: skip
         ctx.save_for_backward(z, weight)
-        ctx.table, ctx.impl = table, impl
-        return _compute(z, weight, bias, table, impl, _out_type(weight))
+        ctx.sparse = sparse
+        ctx.table, ctx.kernels = table, choose(impl, DIRECT.linear_kernels, z, weight, table, impl)
+        return _compute(ctx.kernels, z, weight, bias, table, _out_type(weight))
 
     @staticmethod
     def backward(ctx: Context, grad: Tensor) -> tuple[Tensor | None, ...]:
-        (z, weight), wanted = ctx.saved_tensors, Wanted(*ctx.needs_input_grad[1:3])
-        return *backward(z, weight, grad, ctx.table, ctx.impl, wanted), None, None
+        (z, weight), (_, want_weight, want_bias, *_) = ctx.saved_tensors, ctx.needs_input_grad
+        wanted = Wanted(want_weight, want_bias, ctx.sparse)
+        if ctx.kernels and kernel_can_run_backward(z, weight, grad):
+            dz, dw, db = ctx.kernels.backward(z, weight, grad, ctx.table, wanted)
+        else:
+            dz, dw, db = backward(z, weight, grad, ctx.table, "auto", wanted)
+        if isinstance(dw, Rows):
+            options = {"is_coalesced": True, "check_invariants": False}
+            dw = torch.sparse_coo_tensor(dw.indices[None], dw.values, weight.shape, **options)
+        return dz, dw, db, None, None, None
+
+
+def _compute(
+    kernels: LinearKernels | None, z: Tensor, weight: Tensor, bias: Tensor | None,
+    table: Table, dtype: torch.dtype,
+) -> Tensor:  # fmt: skip
+    if kernels is None:
+        return unviewed(DIRECT.dense_linear(z, weight.to(dtype), bias, table, "auto"))
+    out = kernels.forward(z, weight, bias, table)
+    return out if out.dtype is dtype else out.to(dtype)
 
 
 _apply = private.quick_apply(_Linear)
@@ -73,7 +95,9 @@ def _forward_op(
     z: Tensor, weight: Tensor, bias: Tensor | None, rows: Tensor, ramp: int, width: int,
     impl: str, dtype: torch.dtype,
 ) -> Tensor:  # fmt: skip
-    return _compute(z, weight, bias, table_of(rows, ramp, width), impl, dtype)  # type: ignore[arg-type]
+    table = table_of(rows, ramp, width)
+    kernels = choose(impl, DIRECT.linear_kernels, z, weight, table, impl)  # type: ignore[arg-type]
+    return _compute(kernels, z, weight, bias, table, dtype)
 
 
 @torch.library.custom_op("fta_core::linear_backward", mutates_args=())
@@ -112,7 +136,7 @@ def _op_context(ctx: Context, inputs: tuple, output: Tensor) -> None:
 def _op_gradients(ctx: Context, grad: Tensor) -> tuple[Tensor | None, ...]:
     (z, weight), wanted = ctx.saved_tensors, Wanted(*ctx.needs_input_grad[1:3])
     if torch.is_grad_enabled():
-        return *backward(z, weight, grad, ctx.table, ctx.impl, wanted), *[None] * 5
+        return *backward(z, weight, grad, ctx.table, "auto", wanted), *[None] * 5
     dz, dw = _backward_op(z, weight, grad, *table_arguments(ctx.table), ctx.impl, wanted.weight)
     db = grad.flatten(0, -2).sum(0) if wanted.bias else None
     return dz, dw if wanted.weight else None, db, *[None] * 5

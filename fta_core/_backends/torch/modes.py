@@ -4,6 +4,7 @@ import enum
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from . import private
 
@@ -17,11 +18,16 @@ class Mode(enum.Enum):
     REFERENCE = enum.auto()  # only torch's own operations will do
 
 
+def is_watched(z: Tensor) -> bool:
+    """Whether a compiler, a dispatch mode or z's own class sees each operation."""
+    return is_compiling() or type(z) not in _ORDINARY or private.dispatch_mode_count() > 0
+
+
 def mode_of(*tensors: Tensor | None) -> Mode:
     if not private.CAN_TELL_MODES:
         return Mode.REFERENCE
     transformed = private.transforms_are_active()
-    if torch.compiler.is_compiling() or private.dispatch_mode_count():
+    if is_compiling() or private.dispatch_mode_count():
         plain = transformed or _is_exporting() or private.tensors_may_have_tangents()
         return Mode.REFERENCE if plain else Mode.RECORDED
     if transformed:

@@ -19,7 +19,8 @@ try:  # No public function tells whether a kernel may touch a tensor's memory.
     _interpreters = _C._functorch.get_interpreter_stack
     CAN_TELL_MODES = hasattr(forward_ad, "_current_level")
 except AttributeError:
-    CAN_TELL_MODES = False  # so everything runs the reference
+    CAN_TELL_MODES = False  # so everything runs the reference, as if it were watched
+    dispatch_mode_count = lambda: 1  # noqa: E731
 
 
 def active_transforms() -> list[str]:

@@ -34,20 +34,22 @@ _SOURCES = [
     *(_HERE.parents[1] / f for f in ("_reference.py", "_table.py")),
     *sorted(_HERE.glob("*.py")),
 ]
-_STAMP = zlib.crc32(b"".join(path.read_bytes() for path in _SOURCES))
+STAMP = zlib.crc32(b"".join(path.read_bytes() for path in _SOURCES))
 
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
 helper = numba.njit(no_cfunc_wrapper=True, no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
 
 
 @intrinsic
-def _claim(context: Context, job: numba.types.Type, items: numba.types.Type) -> Intrinsic:
+def fetch_add(context: Context, pointer: numba.types.Type, amount: numba.types.Type) -> Intrinsic:
+    """Add to ``pointer[0]`` atomically, and give what it held before."""
+
     def generate(
         context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values
     ) -> ir.Value:
-        return builder.atomic_rmw("add", *args, "monotonic")
+        return builder.atomic_rmw("add", *args, "seq_cst")
 
-    return numba.int64(job, items), generate
+    return numba.int64(pointer, numba.int64), generate
 
 
 def _unpacker(kinds: list[numba.types.Type]) -> Callable:
@@ -78,11 +80,11 @@ unpack: Callable
 
 def _work(job: Integers) -> None:
     count, items = job[COUNT], job[CLAIM]
-    start = _claim(job, items)
+    start = fetch_add(job, items)
     while start < count:
         stop = start + items if start + items < count else count
         kernel(*unpack(job, start, stop))  # noqa: F821
-        start = _claim(job, items)
+        start = fetch_add(job, items)
 
 
 @functools.cache
@@ -90,17 +92,21 @@ def compiled(make: Callable[..., Kernel], dtype: str, *constants: int) -> Compil
     """``make(*constants)``, a function of ``(start, stop, *arguments)``, as a cached C function."""
     function = make(*constants)
     parameters = inspect.signature(function).parameters
-    reals = numba.types.CPointer(getattr(numba, dtype))
-    kinds = [reals if x.annotation is Reals else numba.int64 for x in parameters.values()]
+    arrays = {Reals: dtype, Integers: "int64"}
+    dtypes = {
+        name: arrays[x.annotation] for name, x in parameters.items() if x.annotation in arrays
+    }
+    pointers = {name: numba.types.CPointer(getattr(numba, x)) for name, x in dtypes.items()}
+    kinds = [pointers.get(name, numba.int64) for name in parameters]
     scope = {"kernel": helper(function), "unpack": _unpacker(kinds)}
     work = types.FunctionType(_work.__code__, globals() | scope)
     # A name per variant gives each its own cache file, so concurrent processes cannot mix them up.
-    name = work.__qualname__ = "_".join(map(str, (make.__name__, dtype, *constants, _STAMP)))
+    name = work.__qualname__ = "_".join(map(str, (make.__name__, dtype, *constants, STAMP)))
     native = c_function(numba.void(numba.types.CPointer(numba.int64)), work)
     call = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(native.address)
     vars(call)["keep_alive"] = native
     places = {name: place for place, name in enumerate(list(parameters)[2:], ARGUMENTS)}
-    return Compiled(name, native.address, call, places)
+    return Compiled(name, native.address, call, places, dtypes)
 
 
 def c_function(signature: Signature, function: Callable) -> "numba.core.ccallback.CFunc":

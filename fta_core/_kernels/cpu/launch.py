@@ -4,6 +4,7 @@ Numba's own thread pools die in forked workers or abort under concurrent callers
 """
 
 import contextlib
+import ctypes
 import functools
 import math
 import os
@@ -14,10 +15,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._arrays import check_shape
+from ..._arrays import shape_error
 from ..._types import Array, Shape
 
 CURSOR, COUNT, CLAIM, ARGUMENTS = range(4)  # the places in a job, which `jit` explains
+LEAST_SHARED = 12_000  # nanoseconds of work that repay even a thread that is already spinning
 
 
 class Compiled(NamedTuple):
@@ -27,6 +29,7 @@ class Compiled(NamedTuple):
     address: int
     call: Callable[[int], None]  # releases the GIL
     places: dict[str, int]  # of its arguments in a job
+    dtypes: dict[str, str]  # of those that are arrays
 
 
 class Plan:
@@ -40,21 +43,23 @@ class Plan:
     """
 
     def __init__(
-        self, kernel: Compiled, dtype: str, inputs: dict[str, Shape], outputs: dict[str, Shape],
+        self, kernel: Compiled, inputs: dict[str, Shape], outputs: dict[str, Shape],
         count: int, cost: float, turns: int, **numbers: int,
     ) -> None:  # fmt: skip
-        self.kernel, self.dtype, self.inputs, self.outputs = kernel, dtype, inputs, outputs
+        self.kernel, self.inputs, self.outputs = kernel, inputs, outputs
         self.count, self.cost, self.turns = count, cost, turns
         self.job = array("q", [0, count, count] + [0] * len(kernel.places))
         for name, value in numbers.items():
             self.job[kernel.places[name]] = value
 
-    def share(self, threads: int, worth_sharing: float) -> tuple[int, int]:
-        """How many of these threads to use, and the items that each claims at a time."""
-        shares = min(int(2 * self.cost / worth_sharing), self.count)
-        if min(threads, shares) < 2:
-            return 1, self.count
-        return min(threads, shares), -(-self.count // min(shares, self.turns * threads))
+
+@functools.lru_cache(maxsize=1024)
+def share(plan: Plan, threads: int, worth_sharing: float) -> tuple[int, int]:
+    """How many of these threads to use, and the items that each claims at a time."""
+    shares = min(int(2 * plan.cost / worth_sharing), plan.count)
+    if min(threads, shares) < 2:
+        return 1, plan.count
+    return min(threads, shares), -(-plan.count // min(shares, plan.turns * threads))
 
 
 class Host:
@@ -62,37 +67,39 @@ class Host:
 
     def run(self, plan: Plan, **inputs: Array) -> dict[str, Array]:
         """The plan's outputs, by name."""
-        job, places, dtype = plan.job[:], plan.kernel.places, plan.dtype
-        arrays, outputs = [], {}
+        job, places, dtypes = plan.job[:], plan.kernel.places, plan.kernel.dtypes
         for name, shape in plan.inputs.items():
             x = inputs[name]
-            check_shape(name, x, shape)
-            arrays.append(x := self.contiguous(x, dtype))
-            job[places[name]] = self.address(x)
+            if x.shape != shape:
+                raise shape_error(name, x, shape)
+            inputs[name], job[places[name]] = self.contiguous(x, dtypes[name])
+        outputs = {}
         for name, shape in plan.outputs.items():
-            outputs[name] = x = self.empty(shape, dtype)
-            job[places[name]] = self.address(x)
+            outputs[name], job[places[name]] = self.empty(shape, dtypes[name])
 
         threads = 1
-        if plan.cost > 10_000 and plan.cost > (worth_sharing := self.worth_sharing()):
-            threads, job[CLAIM] = plan.share(self.threads(), worth_sharing)
+        if plan.cost > LEAST_SHARED and plan.cost > (worth_sharing := self.worth_sharing()):
+            threads, job[CLAIM] = share(plan, self.threads(), worth_sharing)
         if threads > 1:
-            self.team(plan.kernel, job, threads, [*arrays, *outputs.values()])
+            self.team(plan.kernel, job, threads, [inputs, outputs])
         else:
             plan.kernel.call(job.buffer_info()[0])
         return outputs
 
-    def empty(self, shape: Shape, dtype: str) -> Array:
-        return aligned(shape, dtype)
+    def empty(self, shape: Shape, dtype: str) -> tuple[Array, int]:
+        """A new array, and its address."""
+        return self.contiguous(aligned(shape, dtype), dtype)
 
-    def contiguous(self, x: Array, dtype: str) -> Array:
-        return np.ascontiguousarray(x, dtype)
+    def contiguous(self, x: Array, dtype: str) -> tuple[Array, int]:
+        """x or a copy that a kernel can read, and its address."""
+        x = np.ascontiguousarray(x, dtype)
+        if x.size and x.flags.writeable:  # a microsecond faster, of the few that a small call takes
+            return x, ctypes.addressof(ctypes.c_char.from_buffer(x))
+        return x, x.ctypes.data
 
-    def address(self, x: Array) -> int:
-        return int(x.ctypes.data)
-
-    def strides(self, x: Array) -> Shape:
-        return tuple(x.strides)
+    def is_broadcast(self, x: Array) -> bool:
+        """Whether x is one number, repeated."""
+        return not any(x.strides)
 
     def threads(self) -> int:
         """The lower of Numba's limit and OMP_NUM_THREADS."""
@@ -110,8 +117,8 @@ class Host:
         """The nanoseconds of work that repay waking another thread."""
         return 400_000
 
-    def team(self, kernel: Compiled, job: array, threads: int, arrays: list[Array]) -> None:
-        def work(keep_alive: list[Array] = arrays) -> None:  # even if the caller is interrupted
+    def team(self, kernel: Compiled, job: array, threads: int, arrays: object) -> None:
+        def work(keep_alive: object = arrays) -> None:  # even if the caller is interrupted
             kernel.call(job.buffer_info()[0])
 
         helpers = []

@@ -16,13 +16,24 @@ from ..._types import Array, Impl, Shape
 from ..interface import Gradients, Wanted, table_shape
 from .jit import Kernel, Reals, compiled
 from .launch import Host, Plan
-from .products import add_outer, add_rows, dot, drop_zeros, write_dots, write_slopes
+from .products import CHUNK, add_outer, add_rows, dot, drop_zeros, write_dots
+from .rows import gradient_rows
 from .simd import stack_int32, stack_like
-from .window import BLOCK, LANES, clear, is_nan, locate, next_row, pull_back, span, write_values
+from .window import (
+    BLOCK,
+    LANES,
+    clear,
+    is_nan,
+    locate,
+    next_row,
+    pull_back,
+    span,
+    write_slopes,
+    write_values,
+)
 
 ENTRIES = 1024  # tiles gathered at a time, and so the widest window
 NARROW = 16  # the most outputs for which a whole window of weights is one vector
-CHUNK = 256  # bytes of an output row held in registers
 CACHE = 1 << 18  # bytes of weights per block of features
 
 
@@ -156,26 +167,27 @@ class _Sizes:
         """``passes`` counts the matrices of the weight's size that share the time and the cache."""
         dtype, block = self.layout.dtype, self.block // passes or 1
         return Plan(
-            compiled(make, dtype, *self.constants), dtype, self.inputs | inputs, outputs,
+            compiled(make, dtype, *self.constants), self.inputs | inputs, outputs,
             count, passes * self.cost, turns=1, block=block, **self.numbers, **numbers,
         )  # fmt: skip
 
 
 @functools.lru_cache(maxsize=1024)
-def _plan_forward(z: Shape, weight: Shape, layout: Layout, has_bias: bool) -> Plan:
+def plan_forward(z: Shape, weight: Shape, layout: Layout, has_bias: bool) -> Plan:
     sizes = _Sizes(z, weight, layout)
     bias = {"bias": sizes.out[-1:]} if has_bias else {}
     return sizes.plan(_product, bias, {"out": sizes.out}, sizes.examples, 1, has_bias=has_bias)
 
 
 @functools.lru_cache(maxsize=1024)
-def _plan_backward(z: Shape, weight: Shape, layout: Layout, wanted: Wanted) -> Plan:
+def plan_backward(z: Shape, weight: Shape, layout: Layout, wanted: Wanted) -> Plan:
     sizes, outputs = _Sizes(z, weight, layout), {"dz": tuple(z)}
-    if wanted.weight:
+    want_dw = wanted.weight and not wanted.sparse
+    if want_dw:
         outputs["dw"] = sizes.inputs["weight"]
     if wanted.bias:
         outputs["db"] = sizes.out[-1:]
-    numbers = dict(want_dw=wanted.weight, db_rows=sizes.examples if wanted.bias else -1)
+    numbers = dict(want_dw=want_dw, db_rows=sizes.examples if wanted.bias else -1)
     return sizes.plan(_gradients, {"grad": sizes.out}, outputs, sizes.members * z[-1], 2, **numbers)
 
 
@@ -186,12 +198,14 @@ class Linear:
         self.host = host
 
     def forward(self, z: Array, weight: Array, bias: Array | None, table: Table) -> Array:
-        plan = _plan_forward(z.shape, weight.shape, table.layout, bias is not None)
+        plan = plan_forward(z.shape, weight.shape, table.layout, bias is not None)
         return self.host.run(plan, z=z, weight=weight, bias=bias, rows=table.rows)["out"]
 
     def backward(
         self, z: Array, weight: Array, grad: Array, table: Table, wanted: Wanted
     ) -> Gradients:
-        plan = _plan_backward(z.shape, weight.shape, table.layout, wanted)
+        plan = plan_backward(z.shape, weight.shape, table.layout, wanted)
         found = self.host.run(plan, z=z, weight=weight, grad=grad, rows=table.rows)
+        if wanted.weight and wanted.sparse:
+            found["dw"] = gradient_rows(self.host, z, grad, table, weight.shape[-1])
         return Gradients(found["dz"], found.get("dw"), found.get("db"))

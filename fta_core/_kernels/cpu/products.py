@@ -6,11 +6,11 @@ one (``chunk`` is 0, and ``tail`` is n), a window's rows are adjacent and make a
 
 from collections.abc import Callable
 
-from ... import _reference
 from . import simd
 from .jit import Integers, Reals, helper
 from .simd import Lanes, Memory
-from .window import tiles
+
+CHUNK = 256  # bytes of a row that are held in registers
 
 
 def _by_columns(n: Lanes, chunk: int, tail: int, step: Callable[[Lanes, int], None]) -> None:
@@ -89,20 +89,4 @@ def write_dots(
 ) -> None:
     """``out[t] = weight[at + t·n:] · grad[g:]`` for ``rows`` rows of a narrow matrix."""
     terms = (weight + at).load(rows * n) * (grad + g).load(n).tile(rows)
-    odd = []
-    while n > 1:  # add each row's halves; an odd column out is set aside
-        half = n // 2
-        if n % 2:
-            odd.append(terms.pick(range(n - 1, rows * n, n)))
-        left = [t * n + c for t in range(rows) for c in range(half)]
-        terms, n = terms.pick(left) + terms.pick([c + half for c in left]), half
-    out.store(sum(odd, terms))
-
-
-@simd.inline(constants=2)
-def write_slopes(
-    z: Memory, i: Lanes, rows: Memory, r: Lanes, k: Lanes, j: Lanes,
-    out: Memory, ramp: int, lanes: int,
-) -> None:  # fmt: skip
-    some = tiles(rows + r, k, j, ramp, lanes)
-    out.store(_reference.times_slopes(simd, z[i], some, simd.ones_like(z[i])))
+    out.store(terms.sums(rows))

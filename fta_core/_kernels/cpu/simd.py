@@ -71,12 +71,22 @@ class Lanes:
 
     def sum(self) -> "Lanes":
         """Add the lanes up, halves first, in the same order on every processor."""
-        count = getattr(self.value.type, "count", 0)
-        if count <= 1:
-            return self.new(self.builder.extract_element(self.value, _I32(0))) if count else self
-        half = count // 2
-        total = (self.pick(range(half)) + self.pick(range(half, 2 * half))).sum()
-        return total + self.pick([count - 1]).sum() if count % 2 else total
+        return self.new(self.builder.extract_element(self.sums(1).value, _I32(0)))
+
+    def sums(self, parts: int) -> "Lanes":
+        """The sum of each of ``parts`` equal runs of lanes. An odd lane out is added last."""
+        terms, n, odd = self, self.value.type.count // parts, []
+        while n > 1:
+            half = n // 2
+            if n % 2:
+                odd.append(terms.pick(range(n - 1, parts * n, n)))
+            left = [part * n + c for part in range(parts) for c in range(half)]
+            terms, n = terms.pick(left) + terms.pick([c + half for c in left]), half
+        return sum(odd, terms)
+
+    def any(self) -> "Lanes":
+        bits = ir.IntType(self.value.type.count)
+        return self.new(self.builder.bitcast(self.value, bits)) != 0
 
     def pick(self, lanes: Sequence[int]) -> "Lanes":
         mask = ir.VectorType(_I32, len(lanes))(list(lanes))
@@ -114,6 +124,13 @@ class Memory:
             x.value, self.builder.bitcast(self.pointer, x.value.type.as_pointer()), 1
         )
 
+    def prefetch(self) -> None:
+        """Ask for this place ahead of time. It need not exist."""
+        byte = self.builder.bitcast(self.pointer, cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [byte.type, _I32, _I32, _I32])
+        function = cgutils.get_or_insert_function(self.builder.module, kind, "llvm.prefetch.p0")
+        self.builder.call(function, [byte, _I32(0), _I32(3), _I32(1)])  # read, keep, data
+
     def zeros(self, lanes: int) -> Lanes:
         return Lanes(self.builder, ir.VectorType(self.element, lanes)(None))
 
@@ -125,6 +142,15 @@ class Memory:
 def where(condition: Lanes, a: Operand, b: Operand) -> Lanes:
     lanes = getattr(condition.value.type, "count", 0)
     return condition.new(condition.builder.select(condition.value, *_align(a, b, lanes)))
+
+
+def join(parts: Sequence[Lanes]) -> Lanes:
+    """Vectors of one length, end to end. Their number is a power of two."""
+    if len(parts) == 1:
+        return parts[0]
+    a, b = join(parts[: len(parts) // 2]), join(parts[len(parts) // 2 :])
+    lanes = list(range(2 * a.value.type.count))
+    return a.new(a.builder.shuffle_vector(a.value, b.value, ir.VectorType(_I32, len(lanes))(lanes)))
 
 
 def isnan(x: Lanes) -> Lanes:

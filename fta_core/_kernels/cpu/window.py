@@ -32,10 +32,12 @@ def first_tile(z: Memory, i: Lanes, rows: Memory, r: Lanes, last: Lanes) -> Lane
     return window_start(simd, z[i], row[ORIGIN], row[SCALE], last.to_real(z[i])).truncate()
 
 
-@simd.inline(returns=numba.int64)
-def next_row(r: Lanes, k: Lanes, table_size: Lanes) -> Lanes:
+def row_after(r: Lanes, k: Lanes, table_size: Lanes) -> Lanes:
     r = r + k + (EDGES + 1)
     return simd.where(r < table_size, r, 0)
+
+
+next_row = simd.inline(returns=numba.int64)(row_after)
 
 
 @helper
@@ -75,6 +77,15 @@ def pull_back(
     """The slopes of ``lanes`` tiles from j on, times the gradients from ``grad[at]`` on."""
     some = tiles(rows + r, k, j, ramp, lanes)
     return _reference.times_slopes(simd, z[i], some, (grad + at).load(lanes)).sum()
+
+
+@simd.inline(constants=2)
+def write_slopes(
+    z: Memory, i: Lanes, rows: Memory, r: Lanes, k: Lanes, j: Lanes,
+    out: Memory, ramp: int, lanes: int,
+) -> None:  # fmt: skip
+    some = tiles(rows + r, k, j, ramp, lanes)
+    out.store(_reference.times_slopes(simd, z[i], some, simd.ones_like(z[i])))
 
 
 @simd.inline()

@@ -1,0 +1,124 @@
+"""What FTA costs over ReLU in a whole training step, with its optimiser."""
+
+import itertools
+import os
+from typing import Any
+
+import numpy as np
+
+from fta_core import Tiling
+
+from .measure import Rows, Step, race
+
+# batch, inputs, hidden units, outputs
+NETWORKS = {"small": (64, 8, 64, 4), "large": (256, 256, 256, 256)}
+STEPS = 100  # of one call of Keras' fit
+
+
+def _torch_step(model: Any, optimizer: Any, x: Any, y: Any) -> Step:
+    def step() -> None:
+        optimizer.zero_grad()
+        (model(x) - y).square().mean().backward()
+        optimizer.step()
+
+    return step
+
+
+def in_torch() -> Rows:
+    """torch, an Adam step, µs"""
+    import torch
+    from torch import nn
+
+    from fta_adapters.torch import FTALinear
+
+    from .torch_peers import Formula
+
+    def steps(batch: int, inputs: int, d: int, out: int) -> dict[str, Step]:
+        heads = {
+            "ReLU": [nn.ReLU(), nn.Linear(d, out)],
+            "FTALinear": [FTALinear(d, out, -3, 3)],
+            "formula + Linear": [Formula(Tiling(-3, 3)), nn.Linear(20 * d, out)],
+        }
+        x, y, found = torch.randn(batch, inputs), torch.randn(batch, out), {}
+        for name, head in heads.items():
+            norm = nn.LayerNorm(d, elementwise_affine=False)
+            model = nn.Sequential(nn.Linear(inputs, d), nn.ReLU(), nn.Linear(d, d), norm, *head)
+            found[name] = _torch_step(
+                model, torch.optim.Adam(model.parameters(), 1e-6, fused=True), x, y
+            )
+        return found
+
+    return {name: race(steps(*sizes)) for name, sizes in NETWORKS.items()}
+
+
+def _in_keras(backend: str) -> Rows:
+    os.environ["KERAS_BACKEND"] = backend
+    import keras
+    from keras import layers
+
+    from fta_adapters.keras import FTADense
+
+    from .peers import jax_formula, tensorflow_formula
+
+    def step(batch: int, inputs: int, d: int, out: int, *head: keras.Layer) -> Step:
+        norm = layers.LayerNormalization(center=False, scale=False)
+        body = keras.Input((inputs,)), layers.Dense(d, activation="relu"), layers.Dense(d), norm
+        model = keras.Sequential([*body, *head])
+        model.compile(keras.optimizers.Adam(1e-6), "mse")
+        x, y = (
+            np.random.default_rng(0).normal(size=(STEPS * batch, n)).astype("f")
+            for n in (inputs, out)
+        )
+        return lambda: model.fit(x, y, batch, shuffle=False, verbose=0)
+
+    def times(batch: int, inputs: int, d: int, out: int) -> dict[str, float]:
+        formula = (jax_formula if backend == "jax" else tensorflow_formula)(Tiling(-3, 3))
+        heads = {
+            "ReLU": [layers.ReLU(), layers.Dense(out)],
+            "FTADense": [FTADense(out, -3, 3)],
+            "formula + Dense": [layers.Lambda(formula, (20 * d,)), layers.Dense(out)],
+        }
+        found = race({name: step(batch, inputs, d, out, *head) for name, head in heads.items()}, 3)
+        return {name: time / STEPS for name, time in found.items()}
+
+    return {name: times(*sizes) for name, sizes in NETWORKS.items()}
+
+
+def on_tensorflow() -> Rows:
+    """Keras on TensorFlow, an Adam step of fit, µs"""
+    return _in_keras("tensorflow")
+
+
+def on_jax() -> Rows:
+    """Keras on JAX, an Adam step of fit, µs"""
+    return _in_keras("jax")
+
+
+def online() -> Rows:
+    """torch, an SGD step at batch 1, d 256, out 256: k; µs"""
+    import torch
+    from torch import nn
+
+    from fta_adapters.torch import FTALinear
+
+    from .torch_peers import Bag
+
+    def steps(k: int) -> dict[str, Step]:
+        models = {
+            "ReLU + Linear": nn.Sequential(nn.ReLU(), nn.Linear(256, 256)),
+            "FTALinear, sparse": FTALinear(256, 256, -1, 1, k, sparse=True),
+            "FTALinear": FTALinear(256, 256, -1, 1, k),
+            "embedding_bag, sparse": Bag(FTALinear(256, 256, -1, 1, k, sparse=True)),
+        }
+        # New inputs at each step, so that the active rows are not in the cache from the last one.
+        inputs, y = (torch.randn(997, 1, 256) / 2).unbind(), torch.randn(1, 256)
+        found = {}
+        for name, model in models.items():
+            stream = itertools.cycle([x.requires_grad_() for x in inputs])
+            optimizer = torch.optim.SGD(model.parameters(), 1e-4)
+            found[name] = _torch_step(
+                lambda stream, model=model: model(next(stream)), optimizer, stream, y
+            )
+        return found
+
+    return {str(k): race(steps(k)) for k in (20, 256)}

@@ -1,0 +1,1 @@
+"""JAX arrays. Start at `backend`."""

@@ -1,0 +1,114 @@
+"""JAX arrays: the CPU kernels where they win, and elsewhere the reference, which XLA fuses."""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+
+from ..._arrays import as_matrix, working
+from ..._kernels import probe
+from ..._kernels.cpu import loader
+from ..._kernels.interface import ActivationKernels, Gradients, LinearKernels, Wanted, tiled_shape
+from ..._table import Table
+from ..._types import Array, Impl
+from ..generic import Backend
+from . import primitives
+from .ffi import XLA_HOST
+from .primitives import Call
+
+NAME = "CPU kernels under XLA"
+
+
+class _Activation:
+    def forward(self, z: Array, table: Table) -> Array:
+        (out,) = primitives.value.bind(table.rows, _matrix(z, table), call=Call(table.layout, 1))
+        return out.reshape(tiled_shape(z.shape, table.layout))
+
+    def backward(self, z: Array, grad: Array, table: Table) -> Array:
+        arrays, call = (_matrix(z, table), _matrix(grad, table)), Call(table.layout, 1, (0,))
+        return primitives.pullback.bind(table.rows, *arrays, call=call)[0].reshape(z.shape)
+
+
+class _Linear:
+    def forward(self, z: Array, weight: Array, bias: Array | None, table: Table) -> Array:
+        (out,) = primitives.value.bind(
+            table.rows, *_arranged(table, z, weight), call=Call(table.layout, 2)
+        )
+        out = out.reshape(*z.shape[:-1], weight.shape[-1])
+        return out if bias is None else out + bias.astype(out.dtype)
+
+    def backward(
+        self, z: Array, weight: Array, grad: Array, table: Table, wanted: Wanted
+    ) -> Gradients:
+        if wanted.sparse:  # which rows are active is no static shape
+            return primitives.PLAIN.linear_backward(z, weight, grad, table, "reference", wanted)
+        arrays, call = _arranged(table, z, weight, grad), Call(table.layout, 2, (0, 1))
+        dz, dw = primitives.pullback.bind(table.rows, *arrays, call=call)
+        return Gradients(dz.reshape(z.shape), dw, None)
+
+
+def _matrix(x: Array, table: Table) -> Array:
+    return as_matrix(jnp, x).astype(table.layout.dtype)
+
+
+def _arranged(table: Table, z: Array, weight: Array, *others: Array) -> list[Array]:
+    """In the table's type, and of the weight's rank."""
+    arrays = [x.astype(table.layout.dtype) for x in (z, weight, *others)]
+    return [as_matrix(jnp, x) for x in arrays] if weight.ndim == 2 else arrays
+
+
+def _obstacle(*arrays: Array) -> str:
+    for x in arrays:
+        if not all(isinstance(size, int) for size in x.shape):
+            return "its shapes are symbolic"
+        if not jax.typeof(x).sharding.mesh.empty:
+            return "none runs on a mesh of devices"
+    is_traced = isinstance(arrays[0], jax.core.Tracer)
+    platform = jax.default_backend() if is_traced else next(iter(arrays[0].devices())).platform
+    return "" if platform == "cpu" else f"JAX has none on {platform}"
+
+
+def _right_now(check: Callable[..., probe.Kernels], *arguments: object) -> probe.Kernels:
+    """Run a check on the CPU, outside of whatever is being traced."""
+    cpu = jax.local_devices(backend="cpu")[0]
+    with jax.core.eval_context(), jax.default_device(cpu), jax.debug_nans(False):
+        return check(*arguments)
+
+
+class JaxBackend(Backend):
+    def asarray(self, z: Array) -> Array:
+        return jnp.asarray(z)
+
+    def device(self, z: Array) -> None:
+        """An array made without a device follows z, even if z is sharded."""
+
+    def upload(self, table: Table, z: Array) -> Table:
+        return table  # NumPy's rows become constants of whichever program uses them
+
+    def activation_kernels(self, z: Array, grad: Array, table: Table) -> ActivationKernels | str:
+        if isinstance(found := _obstacle(z, grad) or loader.activation(XLA_HOST), str):
+            return found
+        check = functools.partial(_right_now, probe.check_activation_on_cpu, _Activation(), table)
+        return probe.trusted(NAME, table.layout, check)
+
+    def linear_kernels(
+        self, z: Array, weight: Array, table: Table, impl: Impl
+    ) -> LinearKernels | str:
+        n, layout = weight.shape[-1], table.layout
+        found = _obstacle(z, weight) or loader.linear(
+            XLA_HOST, layout, z.shape, n, working(weight), impl
+        )
+        if isinstance(found, str):
+            return found
+        check = functools.partial(_right_now, probe.check_linear_on_cpu, _Linear(), table, n)
+        return probe.trusted(NAME, (layout, n), check)
+
+    def dense_linear(
+        self, z: Array, weight: Array, bias: Array | None, table: Table, impl: Impl
+    ) -> Array:
+        dense = functools.partial(super().dense_linear, table=table, impl=impl)
+        return (dense if impl == "reference" else jax.checkpoint(dense))(z, weight, bias)
+
+
+JAX = JaxBackend(jnp)

@@ -1,0 +1,48 @@
+"""JAX's way to the CPU kernels: a plan becomes a custom call in the program being compiled."""
+
+import functools
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+import jax
+
+from ..._arrays import shape_error
+from ..._kernels.cpu.launch import Host, Plan
+from ..._types import Array
+
+_handlers: dict[str, Callable[[int], int]] = {}
+
+
+@functools.cache
+def _api_version() -> tuple[int, ...]:
+    header = Path(jax.ffi.include_dir(), "xla/ffi/api/c_api.h").read_text("utf-8")
+    return tuple(map(int, re.findall(r"#define XLA_FFI_API_M(?:AJ|IN)OR (\d+)", header)))
+
+
+class XlaHost(Host):
+    """XLA allocates the outputs and lends its threads."""
+
+    def run(self, plan: Plan, **inputs: Array) -> dict[str, Array]:
+        from ..._kernels.cpu import xla
+
+        name, dtypes = f"fta{plan.kernel.name}", plan.kernel.dtypes
+        if name not in _handlers:
+            major, minor = _api_version()
+            if major != xla.MAJOR_VERSION:
+                raise RuntimeError(f"version {major}.{minor} of XLA's interface is not known")
+            _handlers[name] = xla.handler(plan.kernel, minor)
+            jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(_handlers[name]), platform="cpu")
+        for array, shape in plan.inputs.items():
+            if inputs[array].shape != shape:
+                raise shape_error(array, inputs[array], shape)
+        operands = [jax.numpy.asarray(inputs[array], dtypes[array]) for array in plan.inputs]
+        results = [jax.ShapeDtypeStruct(shape, dtypes[x]) for x, shape in plan.outputs.items()]
+        found = jax.ffi.ffi_call(name, results)(*operands, plan=xla.describe(plan))
+        return dict(zip(plan.outputs, found, strict=True))
+
+    def is_broadcast(self, x: Array) -> bool:
+        return False
+
+
+XLA_HOST = XlaHost()

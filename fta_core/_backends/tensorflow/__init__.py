@@ -1,0 +1,1 @@
+"""TensorFlow tensors. Start at `backend`."""
