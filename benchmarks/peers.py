@@ -80,15 +80,15 @@ def by_hand(tiling: Tiling, xp: Any, fuse: Function = lambda f: f) -> Callable[[
 
 def packages(tiling: Tiling) -> dict[str, Function]:
     """The torch modules of labml-nn and fuzzy-tiling-activation."""
-    labml = _load("labml-nn", "labml_nn/activations/fta/__init__.py")
-    pypi = _load("fuzzy-tiling-activation", "fta/torch.py")
+    labml = load("labml-nn", "labml_nn/activations/fta/__init__.py")
+    pypi = load("fuzzy-tiling-activation", "fta/torch.py")
     return {
         "labml-nn": labml.FTA(tiling.low, tiling.high, tiling.delta, tiling.eta),
         "fuzzy-tiling-activation": pypi.FTA(tiling.high, tiling.eta, "raw", None, tiling.tiles),
     }
 
 
-def _load(distribution: str, file: str) -> Any:
+def load(distribution: str, file: str) -> Any:
     """One file of a package, which then needs none of its other dependencies."""
     path = str(importlib.metadata.distribution(distribution).locate_file(file))
     spec = importlib.util.spec_from_file_location(distribution, path)

@@ -24,6 +24,7 @@ class Bag(nn.Module):
     def forward(self, z: Tensor) -> Tensor:
         layer = self.layer
         indices, values = fta_sparse(z, layer.spec or ())
-        return layer.bias + nn.functional.embedding_bag(
+        out = nn.functional.embedding_bag(
             indices, layer.weight, mode="sum", sparse=layer.sparse, per_sample_weights=values
         )
+        return out if layer.bias is None else out + layer.bias

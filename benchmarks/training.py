@@ -34,7 +34,7 @@ def in_torch() -> Rows:
     from .torch_peers import Formula
 
     def steps(batch: int, inputs: int, d: int, out: int) -> dict[str, Step]:
-        heads = {
+        heads: dict[str, list[nn.Module]] = {
             "ReLU": [nn.ReLU(), nn.Linear(d, out)],
             "FTALinear": [FTALinear(d, out, -3, 3)],
             "formula + Linear": [Formula(Tiling(-3, 3)), nn.Linear(20 * d, out)],

@@ -6,7 +6,7 @@ import torch
 from stable_baselines3 import DQN
 from stable_baselines3.common.evaluation import evaluate_policy
 
-from fta_adapters.sb3 import FTAExtractor
+from fta_adapters.sb3 import FTADQNPolicy
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--steps", type=int, default=30_000)
@@ -15,13 +15,9 @@ args = parser.parse_args()
 torch.set_num_threads(1)
 
 model = DQN(
-    "MlpPolicy",
+    FTADQNPolicy,
     "CartPole-v1",
-    policy_kwargs={
-        "features_extractor_class": FTAExtractor,
-        "features_extractor_kwargs": {"low": -3, "high": 3, "layer_norm": True},
-        "net_arch": [],  # a linear head straight on the tiles
-    },
+    learning_rate=1e-3,
     batch_size=64,
     train_freq=1,
     target_update_interval=100,

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from .agents import auxiliary
-from .sweeps import suites, sweep
+from .sweeps import overrides, store, suites, sweep
 from .sweeps.jobs import Job
 
 
@@ -32,6 +32,7 @@ def arguments() -> argparse.ArgumentParser:
     add("--env", nargs="+", default=(), metavar="ID", help="for control and bounds")
     add("--auxiliary", nargs="+", default=(), choices=["none", *auxiliary.TASKS], help="for maze")
     add("--agent", nargs="+", default=(), metavar="NAME", help="run only these")
+    add("--set", nargs="+", action="extend", default=[], metavar="FIELD=VALUE", help="change these")
     add("--jobs", type=positive, default=-1, metavar="N", help="at a time; default: one per core")
     add("--dask", metavar="ADDRESS", help="run on the cluster with this scheduler")
     add = commands.add_parser("report", help="write figures and tables beside results").add_argument
@@ -44,13 +45,17 @@ def plan(args: argparse.Namespace) -> dict[str, list[Job]]:
         raise ValueError("--env is for the suites control and bounds")
     if args.auxiliary and args.suite != "maze":
         raise ValueError("--auxiliary is for the suite maze")
-    if args.agent and args.suite == "all":
-        raise ValueError("--agent is for one suite at a time")
+    if (args.agent or args.set) and args.suite == "all":
+        raise ValueError("--agent and --set are for one suite at a time")
     choices, plans = suites.Choices(args.budget, args.steps, args.env, args.auxiliary), {}
     for name in suites.SUITES if args.suite == "all" else [args.suite]:
-        seeds = [args.first_seed + n for n in range(args.seeds or suites.seeds(name, choices))]
-        setups = list(suites.SUITES[name](choices))
-        plans[name] = sweep.plan(args.out / name, setups, seeds, args.agent)
+        setups = overrides.apply(list(suites.SUITES[name](choices)), args.set)
+        plans[name] = sweep.plan(args.out / name, setups, args.agent, args.first_seed, args.seeds)
+    for name, todo in plans.items():
+        for setup in dict.fromkeys(job.setup for job in todo if args.set):
+            overrides.try_out(setup)
+        if todo:
+            store.prepare(args.out / name)
     return plans
 
 
@@ -69,7 +74,7 @@ def main() -> None:
             print(f"{name}: {len(todo)} jobs to run", flush=True)
             if todo:
                 sweep.run(args.out / name, todo, args.jobs, args.dask)
-    except OSError as error:
+    except (ValueError, OSError) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
         sys.exit("Stopped. The same command resumes.")

@@ -14,10 +14,23 @@ Data = Array  # or a DataFrame, or an iterable of batches of either
 
 PART = 1 << 18  # numbers that `examples` yields at a time, unless one example has more
 
+_IRREGULAR = (
+    ("numpy.ma", "MaskedArray", "it would lose its mask, so pass z.filled(np.nan)"),
+    ("scipy.sparse", "sparray", "FTA tiles zeros too, so pass z.toarray()"),
+    ("scipy.sparse", "spmatrix", "FTA tiles zeros too, so pass z.toarray()"),
+    ("tensorflow", "SparseTensor", "FTA tiles zeros too, so pass tf.sparse.to_dense(z)"),
+    ("tensorflow", "RaggedTensor", "pass z.flat_values, or use tf.ragged.map_flat_values"),
+    ("tensorflow.data", "Dataset", "apply FTA to each batch, with dataset.map"),
+)
+
 
 def _is(x: object, module: str, *names: str) -> bool:
     # A library that is not loaded cannot have made x.
-    return any(isinstance(x, getattr(sys.modules.get(module), name, ())) for name in names)
+    library, *inner = module.split(".")
+    found = sys.modules.get(library)
+    for part in inner:
+        found = vars(found).get(part) if found else None  # getattr could import it
+    return any(isinstance(x, getattr(found, name, ())) for name in names)
 
 
 def to_numpy(z: Array) -> np.ndarray:
@@ -31,9 +44,14 @@ def to_numpy(z: Array) -> np.ndarray:
         return z.get()
     if _is(z, "dask.array", "Array"):
         return to_numpy(z.compute())
-    if _is(z, "numpy.ma", "MaskedArray"):
-        raise TypeError("masked arrays would lose their mask: pass z.filled(np.nan)")
+    _refuse_irregular(z)
     return np.asarray(z)
+
+
+def _refuse_irregular(z: object) -> None:
+    for module, name, remedy in _IRREGULAR:
+        if _is(z, module, name):
+            raise TypeError(f"{module}'s {type(z).__name__} is no plain, dense array: {remedy}")
 
 
 def _from_pandas(table: Array) -> np.ndarray:
@@ -109,6 +127,7 @@ def examples(data: Data, axis: int = -1) -> Iterator[np.ndarray]:
 
 def _parts(batch: Array, axis: int) -> Iterator[Array]:
     """Cut a large array along an axis of examples, so that no copy is made of all of it."""
+    _refuse_irregular(batch)
     shape = tuple(getattr(batch, "shape", ()))
     if len(shape) < 2 or not all(isinstance(size, int) for size in shape) or np.prod(shape) <= PART:
         yield batch

@@ -16,6 +16,12 @@ def needs(module):
     return importlib.import_module(module) if os.environ.get("CI") else pytest.importorskip(module)
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "python" in item.fixturenames or "compile" in item.name:
+            item.add_marker("slow")
+
+
 @pytest.fixture
 def python(tmp_path):
     """Run code, or a command line, in a new process and an empty folder; return its output."""

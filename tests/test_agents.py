@@ -9,9 +9,9 @@ import pytest
 import torch
 from torch import nn
 
-from experiments.agents import dqn, drift
+from experiments.agents import dqn, drift, forgetting
 from experiments.agents.adam import Adam
-from experiments.agents.config import DQN, Drift, Layer
+from experiments.agents.config import DQN, Drift, Forgetting, Layer
 from experiments.agents.replay import Replay
 from experiments.envs import environments
 from fta_adapters.torch import FTA
@@ -112,7 +112,7 @@ def test_runs_end_after_their_episodes_or_their_streak():
         assert len(dqn.train(DQN(env, steps=20, streak=7), [0])[0][0]["episode_end"]) == episodes
 
 
-@pytest.mark.parametrize("env", ["FrozenLake-v1", "Blackjack-v1", "FTAMaze-v0", "Endless-v0"])
+@pytest.mark.parametrize("env", ["FrozenLake-v1", "Blackjack-v1", "FTAMaze-v1", "Endless-v0"])
 def test_any_observations_and_no_time_limit(env, monkeypatch):
     monkeypatch.setattr(environments, "DEFAULT_EPISODE_STEPS", 30)
     (log,), _ = dqn.train(replace(CARTPOLE, env=env, evaluate_every=60), [0])
@@ -178,3 +178,24 @@ def test_regression_learns():
     (log,) = drift.train(Drift(Layer(40, 1, 40, 1 / 40), 1e-3, 800, (0,)), [0])
     assert log["step"] == list(range(10, 801, 10))
     assert np.mean(log["error"][0][-10:]) < log["error"][0][0] / 2
+
+
+def test_the_streams_of_digits():
+    permuted, classes = (
+        forgetting.tasks(Forgetting(stream, Layer(), (1,)), np.random.default_rng(0))
+        for stream in ("permuted", "classes")
+    )
+    assert sorted(c for task in classes for c in task.y.unique().tolist()) == list(range(10))
+    assert all(torch.equal(task.y.unique(), task.test_y.unique()) for task in classes)
+    first, second = (task.test_x for task in permuted[:2])
+    assert torch.equal(first.sort().values, second.sort().values) and (first != second).any()
+    assert [len(task.y) for task in permuted] == [sum(len(task.y) for task in classes)] * 5
+
+
+@pytest.mark.parametrize(("optimizer", "rate"), [("sgd", 0.03), ("sparse-adam", 0.003)])
+def test_the_rate_is_chosen_on_other_seeds_and_a_task_is_learned(optimizer, rate):
+    layer = Layer(bound=3, norm=True)
+    config = Forgetting("classes", layer, (1e-9, rate), None, optimizer, tuning_seeds=1, steps=60)
+    (log,) = forgetting.train(config, [0])
+    assert log["learning_rate"] == [rate] and log["accuracy"][-1][-1] > 0.8
+    assert log["tuning_accuracy"][1] != np.mean(log["accuracy"][-1])

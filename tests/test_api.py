@@ -3,6 +3,7 @@ import jax
 import numpy as np
 import pytest
 import torch
+from scipy import sparse
 
 from fta_core import Tiling, fta, fta_vjp, ta
 
@@ -39,6 +40,9 @@ def test_a_broadcast_gradient():
         (lambda: fta(torch.tensor([1j]), T), TypeError, "complex"),
         (lambda: fta(["a"], T), TypeError, "real numbers"),
         (lambda: fta(np.ma.array([1.0], mask=[True]), T), TypeError, "mask"),
+        (lambda: fta(sparse.eye_array(2), T), TypeError, "dia_array.*toarray"),
+        (lambda: Tiling.from_data(sparse.eye(9999).tocoo()), TypeError, "coo_matrix.*toarray"),
+        (lambda: fta(torch.eye(2).to_sparse(), T), TypeError, "sparse_coo.*to_dense"),
         (lambda: fta([0.3], (0, 1)), TypeError, "tiling"),
         (lambda: fta([0.3], T, axis=1), ValueError, "axis 1"),
         (lambda: fta([0.3], T, axis=0.0), TypeError, "axis"),

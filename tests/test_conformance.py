@@ -14,8 +14,13 @@ from fta_conformance.subjects import tiling_of
 from fta_conformance.targets import TARGETS
 from fta_core import Tiling, fta, fta_matmul, fta_matmul_vjp, fta_vjp
 
+FRAMEWORKS = [
+    pytest.param(name, marks=() if name == "numpy" else pytest.mark.slow)
+    for name in dict.fromkeys(target.framework for target in TARGETS)
+]
 
-@pytest.mark.parametrize("framework", list(dict.fromkeys(t.framework for t in TARGETS)))
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
 def test_conforms(framework):
     targets = [target for target in TARGETS if target.framework == framework]
     results = cli.run(targets)

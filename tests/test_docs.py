@@ -15,13 +15,36 @@ PAGES = [
 MODULES = "_activation", "_linear", "_sparse", "_spec", "_tiling"
 
 
+CHECKED_PRINT = """
+def checked_print(promised):
+    def check(*values):
+        printed = " ".join(map(str, values))
+        is_part = promised.startswith("… ")
+        assert promised[2:] in printed if is_part else printed == promised, (printed, promised)
+    return check
+"""
+
+
+def as_checked_program(page):
+    """Each ``print(x)  # → text`` must print that text; after ``# → … ``, among other text."""
+    code = "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
+    checked, count = re.subn(
+        r"print(\(.*\))  # → (.*)", lambda m: f"checked_print({m[2]!r}){m[1]}", code
+    )
+    assert count == code.count("# →")
+    return CHECKED_PRINT + checked
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_snippets(python, page, tmp_path):
-    blocks = re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
-    (tmp_path / "page.py").write_text("\n".join(blocks), "utf-8")
-    printed = python(["page.py"], KERAS_BACKEND="tensorflow", MPLBACKEND="agg")
-    for promised in re.findall(r"print\(.*\)  # → (.*)", "\n".join(blocks)):
-        assert promised in printed
+    (tmp_path / "page.py").write_text(as_checked_program(page.read_text("utf-8")), "utf-8")
+    python(["page.py"], KERAS_BACKEND="tensorflow", MPLBACKEND="agg")
+
+
+def test_a_snippet_that_breaks_one_promise_fails():
+    page = "```python\nprint(True)  # → True\nprint(False)  # → True\n```"
+    with pytest.raises(AssertionError, match="False"):
+        exec(as_checked_program(page), {})
 
 
 @pytest.mark.parametrize(
@@ -45,6 +68,11 @@ def test_keras_digits(python):
     assert (
         last_number(python([ROOT / "examples/keras_digits.py"], KERAS_BACKEND="tensorflow")) > 0.95
     )
+
+
+def test_keras_table(python):
+    printed = python([ROOT / "examples/keras_table.py"], KERAS_BACKEND="tensorflow")
+    assert "same bits" in printed and last_number(printed) > 0.93
 
 
 def test_flax(python):

@@ -15,6 +15,8 @@ from fta_core._arrays import WORKING
 from fta_core._kernels.gpu import cuda, geometry
 from fta_core._table import Layout
 
+pytestmark = pytest.mark.slow
+
 TYPES = {"float32": "fp32", "float64": "fp64", "float16": "fp16", "bfloat16": "bf16"}
 TILINGS = Tiling(-1, 1, 20), Tiling([-1, -2, -3], 1, 7, 1.0, "continuous")
 VARIANTS = pytest.mark.parametrize(

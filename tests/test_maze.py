@@ -10,21 +10,21 @@ from scipy import ndimage
 from experiments.agents import auxiliary, dqn
 from experiments.agents.convolutions import Convolutions
 from experiments.agents.replay import Batch
-from experiments.envs.maze import AGENT, CELLS, WALL
+from experiments.envs.maze import CELLS, CHANNEL_EACH, SOURCE, agent_cells
 from experiments.sweeps import suites
 
 DOWN, RIGHT, UP, LEFT = range(4)
 
 
-def play(start, *actions):
-    env = gym.make("FTAMaze-v0")
+def play(start, *actions, version=1):
+    env = gym.make(f"FTAMaze-v{version}")
     env.reset(seed=0)
     env.unwrapped.position = start
     return [env.step(action) for action in actions]
 
 
 def test_it_passes_gymnasiums_checks():
-    check_env(gym.make("FTAMaze-v0").unwrapped)
+    check_env(gym.make("FTAMaze-v1").unwrapped)
 
 
 def test_the_published_layout():
@@ -32,25 +32,31 @@ def test_the_published_layout():
     walls[2, :6] = walls[2, 8:] = walls[5, 2:7] = walls[5, 9:] = walls[8, 9:] = True
     walls[11, 2:6] = walls[11, 9:12] = walls[2:6, 5] = walls[8:, 5] = walls[8:12, [2, 9]] = True
     image, _ = gym.make("FTAMaze-v0").reset(seed=0)
-    assert np.array_equal(image[..., WALL] == 255, walls)
-    assert (image.sum(-1) == 255).all() and image[..., AGENT].sum() == 255
+    assert np.array_equal(image[..., 0] == 255, walls)
+    assert (image.sum(-1) == 255).all() and image[..., 2].sum() == 255
+    colours = play((0, 0), UP)[0][0]
+    cyan, white, green, magenta = [0, 255, 255], [255] * 3, [0, 255, 0], [255, 0, 255]
+    assert np.array_equal((colours == cyan).all(-1), walls)
+    assert colours[[0, 0, 9], [0, 1, 10]].tolist() == [magenta, white, green]
     assert np.argwhere(CELLS == "G").tolist() == [[9, 10]]
     assert ndimage.label(~walls)[1] == 1  # every cell can reach the goal
 
 
 def test_moves_rewards_and_the_time_limit():
     steps = play((10, 11), DOWN, LEFT, LEFT, UP)
-    places = [np.argwhere(image[..., AGENT]).tolist() for image, *_ in steps]
-    assert places == [[[10, 11]], [[10, 10]], [[10, 10]], [[9, 10]]]
+    places = [divmod(agent_cells(image, SOURCE), 15) for image, *_ in steps]
+    assert places == [(10, 11), (10, 10), (10, 10), (9, 10)]
     assert [step[1:3] for step in steps] == [(0, False)] * 3 + [(1, True)]
     assert [step[2:4] for step in play((0, 0), *[UP] * 100)[-2:]] == [(False, False), (False, True)]
 
 
-def test_the_encoder_gives_the_values_and_gradients_of_torchs_convolutions():
-    every = np.array([play(tuple(cell), UP)[0][0] for cell in np.argwhere(CELLS != "#")])
-    env = gym.make("FTAMaze-v0")
+@pytest.mark.parametrize(("version", "palette"), [(0, CHANNEL_EACH), (1, SOURCE)])
+def test_the_encoder_gives_the_values_and_gradients_of_torchs_convolutions(version, palette):
+    cells = np.argwhere(CELLS != "#")
+    every = np.array([play(tuple(cell), UP, version=version)[0][0] for cell in cells])
+    env = gym.make(f"FTAMaze-v{version}")
     images = torch.tensor(np.stack([every, [env.reset(seed=n)[0] for n in range(len(every))]]))
-    encoder = Convolutions([np.random.default_rng(seed) for seed in range(2)]).double()
+    encoder = Convolutions([np.random.default_rng(seed) for seed in range(2)], palette).double()
     plain = []
     for seed, x in enumerate(images.permute(0, 1, 4, 2, 3).double() / 255):
         for layer, stride in (encoder.first, 1), (encoder.second, 2):
@@ -82,7 +88,7 @@ def test_what_an_auxiliary_head_learns(task):
         torch.stack([arrived, past])[None],
         torch.tensor([[0.5, 0.5]]),
     )
-    z, z_next = network.body(batch.observation), network.body(batch.following)
+    z, z_next = network.body(batch.observation), network.body(batch.next_observation)
     errors = {  # the head predicts a for action a, so 1 for RIGHT, and at most 3
         "reward": torch.tensor([0.75, 1]),
         "virtual-1": torch.tensor([0, 0.5]),

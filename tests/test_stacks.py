@@ -1,43 +1,30 @@
 """Other people's tools, each with its real client."""
 
+import re
 import sys
+from functools import partial
 
 import dask
 import dask.array as da
-import gymnasium as gym
+import jax.numpy as jnp
 import numpy as np
 import onnxruntime
 import pytest
 import torch
+from conftest import ROOT
+from flax import nnx
 from numpy.testing import assert_allclose, assert_array_equal
-from stable_baselines3 import DQN
 from torch import nn
 
-from fta_adapters.sb3 import FTAExtractor
+from benchmarks import peers
 from fta_adapters.torch import FTA, TA, FTALinear
 from fta_conformance import Settings, cases
-from fta_core import Tiling, fta, fta_matmul, fta_vjp
+from fta_core import Tiling, fta, fta_matmul, fta_vjp, overflow
 
 SEVERAL = [Tiling([-1, 0], [1, 3], 5), Tiling(-2, 2, 5)]
 
 
-def test_sb3_dqn_trains_saves_and_loads(tmp_path):
-    extractor = {"low": -3, "high": 3, "tiles": 8, "hidden": (16, 4), "layer_norm": True}
-    policy = {"features_extractor_class": FTAExtractor, "features_extractor_kwargs": extractor}
-    model = DQN("MlpPolicy", "CartPole-v1", policy_kwargs=policy | {"net_arch": []}, seed=0)
-    first = model.q_net.features_extractor.layers[1].weight
-    before, x = first.clone(), torch.randn(5, 4)
-    model.learn(300).save(tmp_path / "dqn.zip")
-    assert not torch.equal(first, before)
-    assert model.q_net.features_extractor(x).shape == (5, 32)
-    assert torch.equal(DQN.load(tmp_path / "dqn.zip").q_net(x), model.q_net(x))
-
-
-def test_sb3_refuses_dict_observations():
-    with pytest.raises(TypeError, match="FlattenObservation"):
-        FTAExtractor(gym.spaces.Dict(a=gym.spaces.Discrete(2)), -1, 1)
-
-
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")  # the exporter's
 @pytest.mark.parametrize(
     "layer",
@@ -81,6 +68,7 @@ def ddp_worker(rank, folder):
     torch.distributed.destroy_process_group()
 
 
+@pytest.mark.slow
 def test_distributed_data_parallel_matches_one_process(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
     torch.multiprocessing.spawn(ddp_worker, (tmp_path,), nprocs=2)
@@ -88,6 +76,72 @@ def test_distributed_data_parallel_matches_one_process(tmp_path, monkeypatch):
     train(model, x, y)
     for rank in range(2):
         torch.testing.assert_close(torch.load(tmp_path / f"{rank}.pt"), model.state_dict())
+
+
+def sharded_worker(rank, folder):
+    from torch.distributed.fsdp import fully_shard
+    from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
+
+    torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+    mesh, (model, x, y) = init_device_mesh("cpu", (2,)), model_and_data()
+    train(fully_shard(model, mesh=mesh), x[rank::2], y[rank::2])
+    model.load_state_dict(model.state_dict())
+    torch.save({n: p.full_tensor() for n, p in model.named_parameters()}, folder / f"{rank}.pt")
+
+    late = fully_shard(FTALinear(4, 6, -1, 1, device="meta"), mesh=mesh).to_empty(device="cpu")
+    late.reset_parameters()
+    assert 0.9 < late.weight.full_tensor().abs().max() * 80**0.5 <= 1
+
+    whole, tiling = x[:, :2].clone().requires_grad_(), SEVERAL[0]
+    for function in FTA(tiling=tiling), partial(overflow, tiling=tiling):
+        spread = distribute_tensor(whole.detach(), mesh, [Shard(0)]).requires_grad_()
+        outs = function(spread), function(whole)
+        grads = [
+            torch.autograd.grad(o.sum(), z)[0] for o, z in zip(outs, (spread, whole), strict=True)
+        ]
+        assert outs[0].placements == (Shard(0),)
+        assert torch.equal(outs[0].full_tensor(), outs[1])
+        torch.testing.assert_close(grads[0].full_tensor(), grads[1])
+    by_feature = distribute_tensor(whole.detach(), mesh, [Shard(1)])
+    assert torch.equal(FTA(-1, 1)(by_feature).full_tensor(), FTA(-1, 1)(whole))
+    torch.distributed.destroy_process_group()
+
+
+@pytest.mark.slow
+def test_fully_sharded_training_and_dtensors_match_one_process(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    torch.multiprocessing.spawn(sharded_worker, (tmp_path,), nprocs=2)
+    model, x, y = model_and_data()
+    train(model, x, y)
+    for rank in range(2):
+        weights = torch.load(tmp_path / f"{rank}.pt")
+        torch.testing.assert_close(weights, dict(model.named_parameters()))
+
+
+def test_flax_variables():
+    z, weight = np.float32([[0.3, -0.7]]), np.ones((40, 3), "float32")
+    product = nnx.jit(lambda z, weight: fta_matmul(z, weight, Tiling(-1, 1)))
+    got = product(*(nnx.Param(jnp.asarray(x)) for x in (z, weight)))
+    assert_allclose(got, fta_matmul(z, weight, Tiling(-1, 1)))
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "delta", "eta"),
+    [(-1, 1, 0.3, 0.1), (-10, 10, 2, 0.5), (-1, 1, 2 / 49, 0.05), (0, 1, 0.7, 0.2), (0, 1, 0.1, 0)],
+)
+def test_the_rule_for_labml_in_the_docs(low, high, delta, eta):
+    theirs = peers.load("labml-nn", "labml_nn/activations/fta/__init__.py").FTA(
+        low, high, delta, eta
+    )
+    page = (ROOT / "docs/migrating.md").read_text("utf-8")
+    rule = re.findall("`(.*?)`", re.search(r"^\| labml-nn .*", page, re.MULTILINE)[0])
+    names = {"lower_limit": low, "delta": delta, "eta": eta, **vars(theirs)}
+    ours = FTA(*(eval(expression, names) for expression in rule))
+    z = torch.empty(300, 2).uniform_(low - 1, high + 1, generator=torch.manual_seed(0))
+    torch.testing.assert_close(ours(z), theirs(z))
+    pair = nn.Sequential(theirs, nn.Linear(ours.out_features(2), 1))
+    state = {name: x for name, x in pair.state_dict().items() if name != "0.c"}
+    nn.Sequential(ours, nn.Linear(ours.out_features(2), 1)).load_state_dict(state)
 
 
 def test_mirrored_strategy_matches_one_device(python):

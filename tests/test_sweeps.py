@@ -7,7 +7,9 @@ import shutil
 import subprocess
 import sys
 import time
+from dataclasses import replace
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from conftest import FIXTURES, ROOT
@@ -15,8 +17,9 @@ from scipy import stats
 
 from experiments.__main__ import main
 from experiments.reports import intervals, measures, report
-from experiments.sweeps import jobs, store, suites
+from experiments.sweeps import jobs, store, suites, sweep
 
+CURVES = {"control": 40, "bounds": 8, "taxi": 2, "maze": 18, "drift": 15, "forgetting": 12}
 SMALL = "run control --budget smoke --env CartPole-v1"
 
 
@@ -48,24 +51,25 @@ def test_every_smoke_suite_and_its_report(python, command, tmp_path):
     )
     command("report out")
     text = (tmp_path / "out/report.md").read_text("utf-8")
-    for suite, curves in {"control": 36, "bounds": 8, "taxi": 2, "maze": 18, "drift": 15}.items():
+    for suite, curves in CURVES.items():
         section = text.split(f"## {suite}\n")[1].split("\n## ")[0]
         rows = [line.split(" | ") for line in section.splitlines() if line.startswith("| `")]
         assert len(rows) == curves and all(row[2] == "2" and "[" in row[3] for row in rows)
         assert (tmp_path / f"out/{suite}.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_resumes_to_the_same_numbers(command, tmp_path):
     line = f"{SMALL} --steps 200 --agent DQN DQN-Large DQN-FTA LN-ReLU LN-FTA-3"
-    sweep = subprocess.Popen(
+    process = subprocess.Popen(
         [sys.executable, "-m", "experiments", *line.split(), "--out", "out", "--jobs", "2"],
         env=os.environ | {"PYTHONPATH": str(ROOT)},
         start_new_session=True,
     )
-    while not files(tmp_path) and sweep.poll() is None:
+    while not files(tmp_path) and process.poll() is None:
         time.sleep(0.01)
-    os.killpg(sweep.pid, 9)
-    sweep.wait()
+    os.killpg(process.pid, 9)
+    process.wait()
     kept = files(tmp_path)
     assert 0 < len(kept) < 5
 
@@ -111,7 +115,7 @@ def test_more_seeds_add_to_a_folder_and_another_configuration_does_not(command, 
     assert files(tmp_path) == before
 
     command("run maze --budget smoke --auxiliary none --agent ReLU --seeds 1")
-    with pytest.raises(SystemExit, match="batch is 4, not 32"):  # the report subtracts these tasks
+    with pytest.raises(SystemExit, match="batch is 4, not 128"):  # the report subtracts these tasks
         command("run maze --steps 5 --auxiliary reward")
 
 
@@ -124,6 +128,15 @@ def test_more_seeds_add_to_a_folder_and_another_configuration_does_not(command, 
         ("run taxi --agent DQN", "unknown agent DQN; choose from FTA, ReLU"),
         ("run taxi --env CartPole-v1", "--env is for"),
         ("run taxi --auxiliary reward", "--auxiliary is for"),
+        (f"{SMALL} --set rate=1", "choose from env, encoder"),
+        (f"{SMALL} --set learning_rate", "takes FIELD=VALUE"),
+        (f"{SMALL} --set learning_rate=-1", "greater than 0"),
+        (f"{SMALL} --set learning_rate=inf", "finite"),
+        (f"{SMALL} --set layer.tiles=2.5", "valid integer"),
+        (f"{SMALL} --set layer.ramp=soft", "'paper' or 'continuous'"),
+        (f"{SMALL} --set layer.tiles=99999", "from 1 to 65,536"),
+        (f"{SMALL} --set encoder=convolution", "cannot run on CartPole-v1"),
+        ("run all --set steps=1", "one suite at a time"),
         ("run chess", "invalid choice: 'chess'"),
         ("run taxi --seeds 0", "at least 1"),
         ("run bounds", "Box2D is not installed"),
@@ -144,6 +157,8 @@ def test_bad_input_fails_before_any_job(command, tmp_path, monkeypatch, capsys, 
         (lambda result: json.dumps(result), "repeats seed 0"),
         (lambda result: json.dumps(result)[:50], "damaged"),
         (lambda result: "[]", "not a result"),
+        (lambda result: json.dumps(result | {"runs": None}), "not a result.*runs"),
+        (lambda result: json.dumps(result | {"runs": [{"seed": 9, "step": 1}]}), "not a result"),
         (lambda result: json.dumps(result | {"format": 2}), "has format 2"),
         (lambda r: json.dumps(r | {"config": r["config"] | {"gamma": 0.5}}), "gamma is 0.5"),
     ],
@@ -155,6 +170,54 @@ def test_a_stray_file_is_named(command, tmp_path, change, cause):
         command("report out")
 
 
+def test_settings_of_ones_own(command, tmp_path):
+    command(f"{SMALL} --agent DQN-FTA")
+    command(f"{SMALL} --agent DQN-FTA --set learning_rate=3e-4 layer.tiles=40 before=8,8")
+    changed = "DQN-FTA before=8,8 layer.tiles=40 learning_rate=0.0003"
+    config = store.load(tmp_path / "out/control")["CartPole-v1", changed]["config"]
+    assert (config["learning_rate"], config["layer"]["tiles"], config["before"]) == (
+        3e-4,
+        40,
+        [8, 8],
+    )
+    command("report out")
+    assert f"| {changed} − DQN-FTA |" in (tmp_path / "out/report.md").read_text("utf-8")
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc"), reason="needs a folder that root cannot write")
+def test_a_folder_that_cannot_be_written_is_refused_before_training(command, tmp_path, monkeypatch):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/control").symlink_to("/proc")
+    monkeypatch.setattr(jobs, "run", None)
+    with pytest.raises(SystemExit, match="cannot write results"):
+        command(SMALL)
+
+
+def test_two_sweeps_at_once_leave_a_readable_folder(tmp_path):
+    setup = next(suites.drift(suites.Choices("smoke", 2)))
+    (two,), (three,) = (sweep.plan(tmp_path, [setup], seed_count=n) for n in (2, 3))
+    (other,) = sweep.plan(tmp_path, [setup._replace(config=replace(setup.config, hold=7))])
+    for job in two, three, two:
+        sweep.run(tmp_path, [job], 1)
+    with pytest.raises(ValueError, match=r"hold is 50, not 7.*kept as"):
+        sweep.run(tmp_path, [other], 1)
+    (result,) = store.load(tmp_path).values()
+    assert store.seeds_of(result) == [0, 1, 2] and len(list(tmp_path.glob("*.aside"))) == 1
+
+
+def test_a_long_name_in_any_script(command, tmp_path):
+    gym.register(name := "迷" * 88 + "-v0", "gymnasium.envs.classic_control:CartPoleEnv")
+    command(f"run control --budget smoke --env {name} --agent DQN")
+    assert list(store.load(tmp_path / "out/control")) == [(name, "DQN")]
+
+
+@pytest.mark.parametrize(("source", "suite"), [("control", "bounds"), ("taxi", "forgetting")])
+def test_results_under_another_suite(command, tmp_path, source, suite):
+    shutil.copytree(FIXTURES / "results-1" / source, tmp_path / "out" / suite)
+    with pytest.raises(SystemExit, match=f"out.{suite} has results"):
+        command("report out")
+
+
 def test_a_failed_write_leaves_no_result(tmp_path):
     result = jobs.run(jobs.Job(next(suites.drift(suites.Choices("smoke", 2))), [0]))
     with pytest.raises(TypeError):
@@ -163,19 +226,18 @@ def test_a_failed_write_leaves_no_result(tmp_path):
 
 
 def test_format_1_opens_whole():
-    for suite, view in report.VIEWS.items():
-        results = list(store.load(FIXTURES / "results-1" / suite).values())
-        rows = list(view.measure(results))
+    assert gym.make("experiments:FTAMaze-v0")
+    for folder in (FIXTURES / "results-1").iterdir():
+        rows = list(report.VIEWS[folder.name].measure(list(store.load(folder).values())))
         assert rows and all(np.isfinite(row.curve).all() and len(row.curve) == 2 for row in rows)
 
 
 def test_the_committed_results_are_the_standard_budget_and_the_docs_quote_them():
     choices = suites.Choices("standard")
     for suite, setups in suites.SUITES.items():
-        seeds = list(range(suites.seeds(suite, choices)))
         stored = store.load(ROOT / "experiments/results" / suite)
         assert {key: (r["config"], store.seeds_of(r)) for key, r in stored.items()} == {
-            (s.task, s.agent): (store.describe(s.config), seeds)
+            (s.task, s.agent): (store.describe(s.config), list(range(s.seeds)))
             for s in setups(choices)
             if s.chosen
         }
@@ -198,16 +260,24 @@ def test_scores():
         {"episode_return": wins} for wins in ([0, 1, 1], [0] * 5 + [1, 1], [1, 0] * 2)
     )
     good, poor = measures.streaks(result(config, solved, late) + result(config, never))
-    assert good.scores["area"].tolist() == [3 / 4, 0] and good.notes["solved"] == "1 of 2"
-    assert [*good.scores["episodes used"], *poor.scores["episodes used"]] == [3, 4, 4]
+    assert good.scores["area"].tolist() == [3 / 4, 0] and good.notes["each run"] == "3; over 4"
+    assert [*good.scores["episodes, capped"], *poor.scores["episodes, capped"]] == [3, 4, 4]
     rows = measures.episodes(result(config, solved) + result(config, late))
     assert [row.curve.tolist() for row in rows] == [[[0, 1, 1]], [[0, 0, 0]]]
 
-    sweep = []
+    found = []
     for rate, errors in {1: [[1], [None]], 2: [[2], [4]], 3: [[3], [3]]}.items():
         config = {"steps": 1, "learning_rate": rate, "difficulties": [0, 0.5]}
-        sweep += result(config, {"step": [1], "error": errors})
-    assert [row.notes["best rate"] for row in measures.best_rates(sweep)] == ["1", "3"]
+        found += result(config, {"step": [1], "error": errors})
+    assert [row.notes["best rate"] for row in measures.best_rates(found)] == ["1", "3"]
+
+
+def test_forgetting_scores():
+    run = {"accuracy": [[0.9, 0.7], [0.8, 0.1], [0.7, 0.6], [0.5, 0.4]], "learning_rate": [2]}
+    (row,) = measures.forgetting(
+        [{"task": "t", "agent": "a", "config": {"rates": [2]}, "runs": [run]}]
+    )
+    assert row.scores == {"final accuracy": pytest.approx([0.45]), "drop": pytest.approx([0.4])}
 
 
 def test_intervals():
@@ -216,5 +286,6 @@ def test_intervals():
     welch = stats.ttest_ind(a[:5], b, equal_var=False).confidence_interval()
     assert intervals.difference(a[:5], b)[1:] == pytest.approx(welch)
     assert intervals.difference(np.ones(3), np.zeros(3)) == (1, 1, 1)
-    normal = stats.norm.interval(0.95, a.mean(), stats.sem(a))
-    assert intervals.mean(a)[1:] == pytest.approx(normal, abs=0.01)
+    assert intervals.mean(b)[1:] == pytest.approx(stats.ttest_1samp(b, 0).confidence_interval())
+    three = intervals.mean(rng.normal(size=(3, 20_000)))
+    assert np.mean((three.low < 0) & (three.high > 0)) == pytest.approx(0.95, abs=0.005)

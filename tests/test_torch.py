@@ -8,8 +8,9 @@ from torch import func, nn
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
+from torch.utils.flop_counter import FlopCounterMode
 
-from fta_adapters.torch import FTA, TA, fta
+from fta_adapters.torch import FTA, TA, FTALinear, fta
 from fta_core import Tiling
 
 
@@ -166,6 +167,34 @@ def test_copies_and_casts_keep_the_edges(layer):
     z = torch.randn(100, 3, dtype=torch.float64)
     for other in pickle.loads(pickle.dumps(layer)), copy.deepcopy(layer).bfloat16().double():
         assert torch.equal(other(z), layer(z))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["forward", "backward", "linear", "linear_backward"])
+def test_opcheck(layer, name):
+    layer(torch.ones(1))  # which registers the operators
+    rows, layout = layer.spec.table("float32")
+    table = torch.tensor(rows), layout.ramp, layout.width
+    z, weight, bias = (
+        torch.randn(s, requires_grad="back" not in name) for s in [(5, 3), (18, 2), 2]
+    )
+    arguments = {
+        "forward": (z, *table, "auto"),
+        "backward": (z, torch.randn(5, 18), *table),
+        "linear": (z, weight, bias, *table, "auto", torch.float32),
+        "linear_backward": (z, weight, torch.randn(5, 2), *table, "auto", True),
+    }
+    results = torch.library.opcheck(getattr(torch.ops.fta_core, name).default, arguments[name])
+    assert set(results.values()) == {"SUCCESS"}
+
+
+def test_flops_are_those_of_the_unfused_pair():
+    fused, counts = FTALinear(8, 4, -3, 3), []
+    for model in fused, nn.Sequential(*fused.to_modules()):
+        with FlopCounterMode(display=False) as counter:
+            model(torch.randn(5, 8, requires_grad=True)).sum().backward()
+        counts.append(counter.get_total_flops())
+    assert counts == [3 * 2 * 5 * 160 * 4] * 2
 
 
 def test_training_after_inference_mode():

@@ -1,16 +1,18 @@
 """The maze's auxiliary tasks: what a second head on the representation learns to predict."""
 
+from typing import get_args
+
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..envs.maze import AGENT, CELLS
-from .config import DQN
+from ..envs.maze import CELLS, agent_cells
+from .config import DQN, Auxiliary
 from .network import QNetwork
 from .replay import Batch
 
 GOALS = {"virtual-1": [(7, 7)], "virtual-5": [(7, 7), (0, 0), (0, 14), (14, 0), (14, 14)]}
-TASKS = "reward", *GOALS, "reconstruction", "successor"
+TASKS: tuple[Auxiliary, ...] = get_args(Auxiliary)
 
 
 def outputs(config: DQN, actions: int) -> int:
@@ -45,8 +47,9 @@ def _wanted(
         return batch.observation.flatten(2) / 255
     later = _by_action(target, target.auxiliary(z_next)) * batch.discount[..., None, None]
     if config.auxiliary in GOALS:  # each goal pays 1 and ends its own episode
-        rows, columns = zip(*GOALS[config.auxiliary], strict=True)
-        return torch.where(batch.next_observation[:, :, rows, columns, AGENT] > 0, 1, later.amax(2))
+        goals = [row * len(CELLS) + column for row, column in GOALS[config.auxiliary]]
+        cells = agent_cells(batch.next_observation.numpy(), network.palette)
+        return torch.where(torch.from_numpy(cells[..., None] == goals), 1, later.amax(2))
     greedy = batch._replace(action=target.values(z_next).argmax(-1))
     return network.features(z) + greedy.chosen(later)  # the successor features
 

@@ -1,19 +1,25 @@
 """Everything that decides a run's numbers, apart from its seed."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from fta_core import Ramp, Tiling
+
+# The annotations are the limits of what `--set` accepts.
+Share = Annotated[float, Field(ge=0, le=1)]
+Auxiliary = Literal["reward", "virtual-1", "virtual-5", "reconstruction", "successor"]
 
 
 @dataclass(frozen=True)
 class Layer:
     """The hidden layer under test: FTA on [−bound, bound], or ReLU if there is no bound."""
 
-    width: int = 64
-    bound: float | None = None
-    tiles: int = 20
-    eta: float | None = None  # None is the width of a tile
+    width: PositiveInt = 64
+    bound: PositiveFloat | None = None
+    tiles: PositiveInt = 20
+    eta: NonNegativeFloat | None = None  # None is the width of a tile
     ramp: Ramp = "paper"
     norm: bool = False  # a LayerNorm with no learned scale, just before the activation
 
@@ -32,35 +38,35 @@ class DQN:
 
     # The network: encoder → `before` (ReLU) → `layer` → `after` (ReLU) → action values.
     encoder: Literal["flatten", "embedding", "convolution"] = "flatten"
-    before: tuple[int, ...] = (64,)
-    after: tuple[int, ...] = ()
+    before: tuple[PositiveInt, ...] = (64,)
+    after: tuple[PositiveInt, ...] = ()
     init: Literal["paper", "torch"] = "paper"  # paper: Glorot, biases 0, the last in ±0.003
-    auxiliary: str | None = None  # a name in auxiliary.TASKS
+    auxiliary: Auxiliary | None = None
 
     # A run ends at the first of these.
-    steps: int = 100_000
-    episodes: int | None = None
-    streak: int | None = None  # episodes in a row that end in a terminal state
+    steps: PositiveInt = 100_000
+    episodes: PositiveInt | None = None
+    streak: PositiveInt | None = None  # episodes in a row that end in a terminal state
 
-    episode_steps: int | None = None  # None keeps the environment's own time limit
-    random_steps: int = 5_000  # before the first update
-    epsilon: float = 0.1
-    epsilon_decay: int | None = None  # the time constant of a decay from 1, in steps
-    evaluate_every: int | None = 1_000  # steps between evaluation episodes
-    evaluation_epsilon: float = 0.05
+    episode_steps: PositiveInt | None = None  # None keeps the environment's own time limit
+    random_steps: NonNegativeInt = 5_000  # before the first update
+    epsilon: Share = 0.1
+    epsilon_decay: PositiveInt | None = None  # the time constant of a decay from 1, in steps
+    evaluate_every: PositiveInt | None = 1_000  # steps between evaluation episodes
+    evaluation_epsilon: Share = 0.05
 
-    gamma: float = 0.99
-    batch: int = 64
-    buffer: int = 1_000_000
+    gamma: Share = 0.99
+    batch: PositiveInt = 64
+    buffer: PositiveInt = 1_000_000
     loss: Literal["squared", "huber"] = "squared"
-    learning_rate: float = 1e-4
-    weight_decay: float = 0
+    learning_rate: PositiveFloat = 1e-4
+    weight_decay: NonNegativeFloat = 0
     amsgrad: bool = False
 
     # Every so often the target network moves `target_rate` of the way to the online one.
-    target_every: int | None = None  # None is no target network
+    target_every: PositiveInt | None = None  # None is no target network
     target_unit: Literal["updates", "episodes"] = "updates"
-    target_rate: float = 1
+    target_rate: Share = 1
 
 
 @dataclass(frozen=True)
@@ -68,10 +74,23 @@ class Drift:
     """Online regression of sin(2πx²), at each difficulty: 0 is independent samples."""
 
     layer: Layer
-    learning_rate: float
-    steps: int = 20_000
-    difficulties: tuple[float, ...] = (0, 0.5, 0.8, 0.9, 0.98)
-    hold: int = 50  # steps between moves of the inputs' mean
+    learning_rate: PositiveFloat
+    steps: PositiveInt = 20_000
+    difficulties: Annotated[tuple[Share, ...], Field(min_length=1)] = (0, 0.5, 0.8, 0.9, 0.98)
+    hold: PositiveInt = 50  # steps between moves of the inputs' mean
 
 
-Config = DQN | Drift
+@dataclass(frozen=True)
+class Forgetting:
+    """Digits one at a time, task after task, with no replay."""
+
+    stream: Literal["permuted", "classes"]  # each task has its own order of pixels, or two classes
+    layer: Layer
+    rates: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)]  # to choose from
+    elephant: PositiveFloat | None = None  # the width a of 1 / (1 + |x/a|⁴), in place of ReLU
+    optimizer: Literal["sgd", "sparse-adam"] = "sgd"
+    tuning_seeds: PositiveInt = 3  # which choose the rate, and are never reported
+    steps: PositiveInt = 1_347  # the most examples of a task; this is all of them
+
+
+Config = DQN | Drift | Forgetting

@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..envs.maze import AGENT, CELLS, FLOOR, WALL
+from ..envs.maze import AGENT, EMPTY, Palette, agent_cells
 from .layers import Generators, Linear
 
 KERNEL = 4
@@ -32,23 +32,24 @@ def _distinct(grids: np.ndarray, stride: int, padding: int) -> tuple[np.ndarray,
 
 
 @functools.cache
-def _tables() -> tuple[np.ndarray, ...]:
+def _tables(palette: Palette) -> tuple[np.ndarray, ...]:
     """Each layer's patches, and for each place of the agent, the second layer's grid of them."""
-    agents = np.eye(CELLS.size, dtype=bool).reshape(-1, *CELLS.shape)
-    first, grids = _distinct(np.where(agents, AGENT, np.where(CELLS == "#", WALL, FLOOR)), 1, 1)
-    pixels = np.eye(1 + CHANNELS[0], dtype=np.float32)[first, 1:].reshape(len(first), -1)
-    return pixels, *_distinct(grids, 2, 2)
+    agents = np.eye(EMPTY.size, dtype=bool).reshape(-1, *EMPTY.shape)
+    first, grids = _distinct(np.where(agents, AGENT, EMPTY), 1, 1)
+    colours = np.array([(0, 0, 0), *palette], np.float32) / 255
+    return colours[first].reshape(len(first), -1), *_distinct(grids, 2, 2)
 
 
 class Convolutions(nn.Module):
-    def __init__(self, rngs: Generators) -> None:
+    def __init__(self, rngs: Generators, palette: Palette) -> None:
         super().__init__()
+        self.palette = palette
         self.first = Linear(rngs, KERNEL**2 * CHANNELS[0], CHANNELS[1])
         self.second = Linear(rngs, KERNEL**2 * CHANNELS[1], CHANNELS[2])
 
     def forward(self, images: Tensor) -> Tensor:
-        pixels, patches, grids = _tables()
-        places = images[..., AGENT].flatten(2).numpy().argmax(-1)
+        pixels, patches, grids = _tables(self.palette)
+        places = agent_cells(images.numpy(), self.palette)
         inputs = torch.from_numpy(pixels).to(self.first.weight).expand(len(images), -1, -1)
         hidden, outputs = functional.pad(self.first(inputs).relu_(), (0, 0, 1, 0)), []
         for seed, rows in enumerate(hidden):

@@ -35,8 +35,8 @@ def train(
     observations = environments.start(config, envs, rngs)
     replay = Replay(observations, min(config.buffer, config.steps))
 
-    space, choices = envs[0].observation_space, flatdim(envs[0].action_space)
-    network = QNetwork(rngs, config, space, choices, auxiliary.outputs(config, choices))
+    predictions = auxiliary.outputs(config, flatdim(envs[0].action_space))
+    network = QNetwork(rngs, config, envs[0], predictions)
     target = copy.deepcopy(network) if config.target_every else network
     adam = Adam(network.parameters(), config.learning_rate, config.weight_decay, config.amsgrad)
 

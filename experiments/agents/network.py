@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from gymnasium import spaces
+from gymnasium import Env, spaces
 from torch import Tensor, nn
 
 from fta_core import Report, fta, overflow
@@ -43,17 +43,17 @@ def head(
 class QNetwork(nn.Module):
     """Action values, and an auxiliary task's predictions from the same representation."""
 
-    def __init__(
-        self, rngs: Generators, config: DQN, space: spaces.Space, actions: int, auxiliary: int
-    ) -> None:
+    def __init__(self, rngs: Generators, config: DQN, env: Env, auxiliary: int) -> None:
         super().__init__()
-        self.actions, self.tiling = actions, config.layer.tiling()
+        self.actions = actions = spaces.flatdim(env.action_space)
+        self.tiling = config.layer.tiling()
         encoder: list[nn.Module] = []
-        inputs = spaces.flatdim(space)
+        inputs = spaces.flatdim(env.observation_space)
         if config.encoder == "embedding":
             encoder, inputs = [Embedding(rngs, inputs, EMBEDDING)], EMBEDDING
         elif config.encoder == "convolution":
-            encoder, inputs = [convolutions.Convolutions(rngs)], convolutions.OUTPUTS
+            self.palette = env.get_wrapper_attr("palette")
+            encoder, inputs = [convolutions.Convolutions(rngs, self.palette)], convolutions.OUTPUTS
         paper = config.init == "paper"
         hidden = body(rngs, [inputs, *config.before], config.layer, paper)
         self.body = Chain(*encoder, *hidden)

@@ -8,14 +8,15 @@ from matplotlib.ticker import EngFormatter
 from . import intervals
 from .measures import Row
 
-COLOURS = "#0072b2", "#56b4e9", "#d55e00", "#e69f00", "#009e73", "#cc79a7"  # Okabe and Ito's
+# Okabe and Ito's
+COLOURS = "#0072b2", "#56b4e9", "#d55e00", "#e69f00", "#009e73", "#cc79a7", "#000000"
 
 
 def draw(rows: Sequence[Row], groups: Sequence[Sequence[str]], x: str, y: str) -> Figure:
     tasks = list(dict.fromkeys(row.task for row in rows))
     families = list(dict.fromkeys(_family(agent) for group in groups for agent in group))
     groups = [group for group in groups if any(row.agent in group for row in rows)]
-    figure = Figure(figsize=(2.2 + 3 * len(tasks), 0.6 + 2.7 * len(groups)), layout="constrained")
+    figure = Figure(figsize=(2.8 + 3 * len(tasks), 0.6 + 2.7 * len(groups)), layout="constrained")
     panels = figure.subplots(len(groups), len(tasks), squeeze=False, sharex="col", sharey="col")
     for group, line in zip(groups, panels, strict=True):
         handles = {}

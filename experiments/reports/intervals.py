@@ -13,16 +13,16 @@ class Estimate(NamedTuple):
 
 
 def mean(samples: np.ndarray) -> Estimate:
-    """With a percentile bootstrap interval."""
-    value = samples.mean(0)
-    if len(samples) < 2:
+    """With Student's t interval."""
+    value, count = samples.mean(0), len(samples)
+    if count < 2:
         return Estimate(value, value * np.nan, value * np.nan)
-    found = stats.bootstrap((samples,), np.mean, method="percentile", rng=0)
-    return Estimate(value, *found.confidence_interval)
+    margin = stats.t.ppf(0.975, count - 1) * samples.std(0, ddof=1) / count**0.5
+    return Estimate(value, value - margin, value + margin)
 
 
 def difference(a: np.ndarray, b: np.ndarray) -> Estimate:
-    """With Welch's t interval. Verdicts rest on it, and a bootstrap of few seeds is too narrow."""
+    """With Welch's t interval."""
     value, counts = a.mean() - b.mean(), np.array([len(a), len(b)])
     if counts.min() < 2:
         return Estimate(value, value * np.nan, value * np.nan)

@@ -49,7 +49,7 @@ def _returns(result: Result, returns: np.ndarray, spacing: float) -> Row:
 def evaluations(results: list[Result]) -> Iterator[Row]:
     for result in results:
         returns = _table(result, "evaluation_return")
-        row = _returns(result, returns, result["config"]["evaluate_every"])
+        row = _returns(result, returns, result["config"]["evaluate_every"] or 1)
         row.notes["steps"] = f"{result['config']['steps']:,}"
         for name in SPARSITIES:
             row.notes[name.replace("_", " ")] = _last(_table(result, name)).mean()
@@ -70,21 +70,39 @@ def episodes(results: list[Result]) -> Iterator[Row]:
 
 def streaks(results: list[Result]) -> Iterator[Row]:
     """Up to the last episode that every unsolved run has played. Solved runs go on succeeding."""
-    streak = results[0]["config"]["streak"]
-
-    def is_solved(wins: list[float]) -> bool:
-        return sum(wins[-streak:]) == streak
-
-    logs = [[run.get("episode_return", [0]) for run in result["runs"]] for result in results]
-    every = [wins for runs in logs for wins in runs]
-    unsolved = [len(wins) for wins in every if not is_solved(wins)]
-    horizon = min(unsolved, default=max(map(len, every)))
+    logs = [
+        [_wins(run, result["config"]["streak"]) for run in result["runs"]] for result in results
+    ]
+    every = [log for runs in logs for log in runs]
+    longest = max(len(wins) for wins, _ in every)
+    cap = min((len(wins) for wins, solved in every if not solved), default=longest)
     for result, runs in zip(results, logs, strict=True):
-        row = _returns(result, np.array([(wins + [1] * horizon)[:horizon] for wins in runs]), 1)
-        row.scores["episodes used"] = np.minimum([len(wins) for wins in runs], horizon)
-        solved = sum(is_solved(wins[:horizon]) for wins in runs)
-        row.notes = {"solved": f"{solved} of {len(runs)}", "episodes allowed": f"{horizon:,}"}
+        row = _returns(result, np.array([(wins + [1] * cap)[:cap] for wins, _ in runs]), 1)
+        used = [len(wins) if solved and len(wins) <= cap else None for wins, solved in runs]
+        row.scores = {"episodes, capped": np.array([n or cap for n in used]), **row.scores}
+        row.notes["each run"] = "; ".join(f"{n:,}" if n else f"over {cap:,}" for n in used)
         yield row
+
+
+def _wins(run: Result, streak: int | None) -> tuple[list[float], bool]:
+    """A run's returns, and whether they end in the streak."""
+    wins = run.get("episode_return", [0])
+    return wins, streak is not None and sum(wins[-streak:]) == streak
+
+
+def forgetting(results: list[Result]) -> Iterator[Row]:
+    for result in results:
+        accuracy = _table(result, "accuracy")  # by seed, check and task
+        checks, tasks = accuracy.shape[1:]
+        # The last task has had nothing after it. A task's best is from when it begins.
+        starts = range(0, checks, checks // tasks)[:-1]
+        drops = [accuracy[:, at:, n].max(1) - accuracy[:, -1, n] for n, at in enumerate(starts)]
+        scores = {"final accuracy": accuracy[:, -1].mean(1), "drop": np.mean(drops, 0)}
+        x, rates = np.arange(1, checks + 1) * tasks / checks, result["config"]["rates"]
+        chosen = sorted({f"{run['learning_rate'][0]:g}" for run in result["runs"]})
+        tried = f"{len(rates)}, from {min(rates):g} to {max(rates):g}"
+        notes: dict[str, float | str] = {"rate": ", ".join(chosen), "rates tried": tried}
+        yield Row(result["task"], result["agent"], x, accuracy.mean(2), scores, notes)
 
 
 def best_rates(results: list[Result]) -> Iterator[Row]:

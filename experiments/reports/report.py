@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..agents.auxiliary import TASKS
 from ..sweeps import store
 from . import figures, intervals, measures
 from .measures import Row
@@ -14,9 +15,9 @@ INTRODUCTION = """# Results
 
 Written by `python -m experiments report`. Curves are dashed where there is a target network.
 
-Bands and brackets are 95% intervals over seeds. A mean has a percentile bootstrap, which is too
-narrow for few seeds: with 5, it covers about 84%. A difference has Welch's t, and is bold if that
-excludes 0. Nothing corrects for the number of comparisons, so one in 20 may be bold by chance.
+Bands and brackets are 95% intervals over seeds: Student's t for a mean, and Welch's for a
+difference, which is bold if it excludes 0. Nothing corrects for the number of comparisons, so
+one in 20 may be bold by chance.
 
 "Final" is the mean over the last quarter of a run, or the last eighth in drift. "Area" is the area
 under the curve, divided by its length.
@@ -39,7 +40,7 @@ VIEWS = {
         "evaluation return",
         [
             "DQN DQN+target DQN-Large DQN-Large+target DQN-FTA DQN-FTA+target",
-            "DQN-FTA DQN-FTA-1 LN-ReLU LN-FTA-3",
+            "DQN-FTA DQN-FTA-1 LN-ReLU LN-FTA-3 LN-FTA-3-continuous",
         ],
         [
             "DQN-FTA − DQN",
@@ -53,6 +54,7 @@ VIEWS = {
             "DQN-FTA − LN-ReLU",
             "LN-FTA-3 − LN-ReLU",
             "LN-FTA-3 − DQN-FTA-1",
+            "LN-FTA-3-continuous − LN-FTA-3",
         ],
         "Sparsities count outputs, and out of range is a share; all are final.",
     ),
@@ -69,9 +71,9 @@ VIEWS = {
         "episodes",
         "training return",
         ["ReLU ReLU-640 FTA"],
-        ["FTA − ReLU", "FTA − ReLU-640", "reward − none", "virtual-1 − none"],
-        "A run is solved at 100 successes in a row, and counts as succeeding from then on. An "
-        "unsolved run uses all the episodes allowed, and needs more.",
+        ["FTA − ReLU", "FTA − ReLU-640", *(f"{task} − none" for task in TASKS)],
+        "A run is solved at 100 successes in a row, and counts as succeeding from then on. A "
+        "run that reached the cap counts as the cap, so a mean that has one is too low.",
     ),
     "drift": View(
         measures.best_rates,
@@ -81,6 +83,18 @@ VIEWS = {
         ["FTA − ReLU-50", "FTA − ReLU-200", "difficulty 0.98 − difficulty 0"],
         "Each row has the learning rate with the least final error on these same seeds.",
     ),
+    "forgetting": View(
+        measures.forgetting,
+        "tasks seen",
+        "accuracy over all tasks",
+        ["ReLU ReLU-1280 LN-ReLU Elephant-1280 FTA FTA-SparseAdam"],
+        [
+            *(f"FTA − {other}" for other in ("ReLU", "ReLU-1280", "LN-ReLU", "Elephant-1280")),
+            "FTA-SparseAdam − FTA",
+        ],
+        "Each agent's rate was chosen on other seeds. The drop is from a task's best accuracy to "
+        "its last, averaged over all tasks but the last.",
+    ),
 }
 
 
@@ -88,17 +102,41 @@ def write(folder: Path) -> Path:
     found = {suite: list(store.load(folder / suite).values()) for suite in VIEWS}
     if not any(found.values()):
         raise ValueError(f"there are no results in {folder}: give the --out folder of a run")
-    sections = [_section(folder, suite, results) for suite, results in found.items() if results]
+    rows = {suite: _rows(folder, suite, results) for suite, results in found.items() if results}
+    sections = [_section(folder, suite, found[suite], rows[suite]) for suite in rows]
     path = folder / "report.md"
     path.write_text("\n".join([INTRODUCTION, *sections]), "utf-8")
     return path
 
 
-def _section(folder: Path, suite: str, results: list[store.Result]) -> str:
-    view = VIEWS[suite]
+def _rows(folder: Path, suite: str, results: list[store.Result]) -> list[Row]:
+    view, where = VIEWS[suite], folder / suite
+    known = list(dict.fromkeys(" ".join(view.groups).split()))
+    for result in results:
+        if _family(result["agent"]) not in known:
+            raise ValueError(
+                f"{where} has results of {result['agent']} on {result['task']}, which is no agent "
+                f"of {suite}: move them to their own suite's folder"
+            )
+    try:
+        rows = list(view.measure(results))
+    except (LookupError, TypeError, ValueError) as error:
+        raise ValueError(f"{where} has results that {suite} does not make: {error!r}") from error
+    return sorted(rows, key=lambda row: (row.task, known.index(_family(row.agent)), row.agent))
+
+
+def _family(agent: str) -> str:
+    """The name without what `--set` adds."""
+    return agent.partition(" ")[0]
+
+
+def _section(folder: Path, suite: str, results: list[store.Result], rows: list[Row]) -> str:
+    view, changed = VIEWS[suite], sorted({row.agent for row in rows if " " in row.agent})
     groups = [group.split() for group in view.groups]
-    order = {agent: n for n, agent in enumerate(dict.fromkeys(" ".join(view.groups).split()))}
-    rows = sorted(view.measure(results), key=lambda row: (row.task, order[row.agent]))
+    groups = [group + [agent for agent in changed if _family(agent) in group] for group in groups]
+    pairs = [*view.pairs, *(f"{agent} − {_family(agent)}" for agent in changed)]
+    for change in dict.fromkeys(agent.partition(" ")[2] for agent in changed):
+        pairs += [pair.replace(" − ", f" {change} − ") + f" {change}" for pair in view.pairs]
     figures.draw(rows, groups, view.x, view.y).savefig(folder / f"{suite}.png", dpi=100)
     minutes = sum(result["seconds"] for result in results) / 60
     versions = sorted({" ".join(item) for result in results for item in result["versions"]})
@@ -114,7 +152,7 @@ def _section(folder: Path, suite: str, results: list[store.Result]) -> str:
             if "diverged_by" in run
         ),
         _markdown([_scores(row) for row in rows]),
-        _markdown([line for pair in view.pairs for line in _differences(rows, pair)]),
+        _markdown([line for pair in pairs for line in _differences(rows, pair)]),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
 

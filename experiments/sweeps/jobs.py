@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import torch
 
-from ..agents import dqn, drift
-from ..agents.config import DQN
+from ..agents import dqn, drift, forgetting
+from ..agents.config import DQN, Config, Drift, Forgetting
 from . import store
 from .suites import Setup
 
@@ -24,7 +24,10 @@ class Job(NamedTuple):
     def cost(self) -> float:
         """A rough guess of the seconds it takes, to order jobs and to weigh their progress."""
         config, width = self.setup.config, self.setup.config.layer.width
-        if not isinstance(config, DQN):
+        if isinstance(config, Forgetting):
+            runs = len(config.rates) * config.tuning_seeds + len(self.seeds)
+            return runs * config.steps * (2e-3 if config.stream == "permuted" else 4e-4)
+        if isinstance(config, Drift):
             each = len(config.difficulties) * width**2 / 2e8
         elif config.encoder == "convolution":
             each = config.batch * 1e-4 + width * 1.5e-5
@@ -35,15 +38,27 @@ class Job(NamedTuple):
 
 def stack_size(setup: Setup) -> int:
     """Seeds per job: fewer where a stack gains little, or where its runs would end far apart."""
-    is_wide = setup.config.layer.width > 500
+    if isinstance(setup.config, Forgetting):
+        return 100  # each job chooses its rate anew
     if isinstance(setup.config, DQN) and setup.config.streak:
-        return 1 if is_wide else 3
-    return 5 if is_wide else 20
+        return 1
+    return 5 if setup.config.layer.width > 500 else 20
+
+
+def train(
+    config: Config, seeds: Sequence[int], progress: Callable[[float], None] = lambda done: None
+) -> list[dict[str, list]]:
+    """A log per seed."""
+    if isinstance(config, DQN):
+        return dqn.train(config, seeds, progress)[0]
+    if isinstance(config, Drift):
+        return drift.train(config, seeds, progress)
+    return forgetting.train(config, seeds, progress)
 
 
 def run(job: Job, advance: Callable[[float], None] = lambda cost: None) -> store.Result:
     """Train, and tell ``advance`` every few seconds how much more of the job's cost is spent."""
-    start = told = time.perf_counter()
+    start, told = time.process_time(), time.perf_counter()
     before = 0.0
 
     def progress(done: float, every: float = 2) -> None:
@@ -57,10 +72,7 @@ def run(job: Job, advance: Callable[[float], None] = lambda cost: None) -> store
     torch.set_flush_denormal(True)  # the moments of idle weights decay into these slow numbers
     torch.empty(30 << 20, dtype=torch.uint8)  # once it is freed, glibc keeps blocks of this size
     try:
-        if isinstance(config, DQN):
-            logs = dqn.train(config, job.seeds, progress)[0]
-        else:
-            logs = drift.train(config, job.seeds, progress)
+        logs = train(config, job.seeds, progress)
     finally:
         torch.set_flush_denormal(False)
         torch.set_num_threads(threads)
@@ -70,7 +82,7 @@ def run(job: Job, advance: Callable[[float], None] = lambda cost: None) -> store
         "agent": job.setup.agent,
         "config": store.describe(config),
         "versions": versions(),
-        "seconds": round(time.perf_counter() - start, 1),
+        "seconds": round(time.process_time() - start, 1),
         "runs": [{"seed": seed, **log} for seed, log in zip(job.seeds, logs, strict=True)],
     }
 

@@ -6,17 +6,35 @@ import json
 import math
 import os
 import re
+import tempfile
 import uuid
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
+
+import filelock
+import pydantic
 
 from ..agents.config import Config
 
 FORMAT = 1
-FIELDS = "task", "agent", "config", "versions", "seconds", "runs"
+LOCK = ".lock"
 
 Result = dict[str, Any]
+
+
+class _Run(pydantic.BaseModel, extra="allow"):
+    seed: int
+    __pydantic_extra__: dict[str, list]
+
+
+class _File(pydantic.BaseModel):
+    format: int
+    task: str
+    agent: str
+    config: dict[str, Any]
+    versions: dict[str, str]
+    seconds: float
+    runs: list[_Run] = pydantic.Field(min_length=1)
 
 
 def describe(config: Config) -> dict[str, Any]:
@@ -24,19 +42,45 @@ def describe(config: Config) -> dict[str, Any]:
     return json.loads(json.dumps(dataclasses.asdict(config)))
 
 
+def prepare(folder: Path) -> None:
+    """Make the folder, and raise now if results could not be saved in it later."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder), filelock.FileLock(folder / LOCK):
+            pass
+    except OSError as error:
+        raise OSError(f"cannot write results in {folder}: {error}") from error
+
+
 def save(folder: Path, result: Result) -> None:
+    """Add a result to the folder, less any seeds that another sweep has added in the meantime."""
+    with filelock.FileLock(folder / LOCK):
+        try:
+            if old := load(folder).get((result["task"], result["agent"])):
+                refuse_mixing(f"{result['agent']} in {folder}", old["config"], result["config"])
+        except ValueError as error:
+            path = _write(folder, result, ".aside")
+            raise ValueError(f"{error} The job that just ended is kept as {path}.") from error
+        taken = seeds_of(old) if old else []
+        if runs := [run for run in result["runs"] if run["seed"] not in taken]:
+            _write(folder, result | {"runs": runs}, ".json")
+
+
+def _write(folder: Path, result: Result, suffix: str) -> Path:
     """Write a whole file or none. Its name has a digest, so it can replace only its own repeat."""
-    seeds = [run["seed"] for run in result["runs"]]
+    seeds = seeds_of(result)
     identity = json.dumps([result["task"], result["agent"], result["config"], seeds])
-    words = re.sub(r"[^\w.+]+", "-", f"{result['task']} {result['agent']}")[:100]
     digest = hashlib.sha256(identity.encode()).hexdigest()[:8]
+    words = re.sub(r"[^\w.+]+", "-", f"{result['task']} {result['agent']}")
+    # File systems limit a name's bytes, not its characters.
+    name = f"{words}-seeds-{seeds[0]}-{seeds[-1]}".encode()[:130].decode(errors="ignore")
     content = {"format": FORMAT, **result, "runs": _rounded(result["runs"])}
     draft = folder / f"{uuid.uuid4()}.partial"
     with draft.open("w", encoding="utf-8") as file:
         json.dump(content, file, separators=(",", ":"))
         file.flush()
         os.fsync(file.fileno())
-    draft.replace(folder / f"{words}-seeds-{seeds[0]}-{seeds[-1]}-{digest}.json")
+    return draft.replace(folder / f"{name}-{digest}{suffix}")
 
 
 def _rounded(x: Any) -> Any:
@@ -74,7 +118,7 @@ def _joined(parts: list[Result]) -> Result:
     }
 
 
-def seeds_of(result: Result) -> Iterable[int]:
+def seeds_of(result: Result) -> list[int]:
     return [run["seed"] for run in result["runs"]]
 
 
@@ -98,6 +142,10 @@ def _read(path: Path) -> Result:
         raise ValueError(f"{path} is damaged ({error}): remove it to run its job again") from error
     if isinstance(result, dict) and result.get("format", FORMAT) != FORMAT:
         raise ValueError(f"{path} has format {result['format']}; this version reads {FORMAT}")
-    if not (isinstance(result, dict) and result.keys() >= {"format", *FIELDS}):
-        raise ValueError(f"{path} is not a result of these experiments: move it elsewhere")
+    try:
+        _File.model_validate(result, strict=True)
+    except pydantic.ValidationError as error:
+        fault = "{loc}: {msg}".format(**error.errors()[0])
+        message = f"{path} is not a result of these experiments ({fault}): move it elsewhere"
+        raise ValueError(message) from error
     return result

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from ..agents import auxiliary
-from ..agents.config import DQN, Config, Drift, Layer
+from ..agents.config import DQN, Config, Drift, Forgetting, Layer
 
 BUDGETS = "smoke", "standard", "paper"
 T = TypeVar("T")
@@ -17,7 +17,13 @@ class Setup(NamedTuple):
     task: str
     agent: str
     config: Config
+    seeds: int = 1  # at its budget
     chosen: bool = True  # if not, it only has to agree with what a folder already holds
+
+    @property
+    def family(self) -> str:
+        """The agent's name without what `--set` adds."""
+        return self.agent.split()[0]
 
 
 class Choices(NamedTuple):
@@ -38,6 +44,8 @@ PAPER_STEPS = {
     "Acrobot-v1": 200_000,
     "LunarLander-v3": 500_000,
 }
+# At the standard budget, for the agents that the headline claims compare.
+MORE_SEEDS = {"DQN": 10, "DQN-FTA": 10, "LN-ReLU": 10, "LN-FTA-3": 10, "LN-FTA-3-continuous": 20}
 
 
 def _classic(choices: Choices, env: str, layer: Layer, standard_steps: int = 100_000) -> DQN:
@@ -59,14 +67,16 @@ def control(choices: Choices) -> Iterator[Setup]:
         "DQN-FTA-1": Layer(bound=1),
         "LN-ReLU": Layer(norm=True),
         "LN-FTA-3": Layer(bound=3, norm=True),
+        "LN-FTA-3-continuous": Layer(bound=3, ramp="continuous", norm=True),
     }
     for env in choices.envs or PAPER_STEPS:
         for agent, layer in (published | added).items():
             config = _classic(choices, env, layer)
-            yield Setup(env, agent, config)
+            yield Setup(env, agent, config, choices.pick(2, MORE_SEEDS.get(agent, 5), 20))
             if agent in published:
                 every = choices.pick(10, 1_000, 1_000)
-                yield Setup(env, f"{agent}+target", replace(config, target_every=every))
+                config = replace(config, target_every=every)
+                yield Setup(env, f"{agent}+target", config, choices.pick(2, 5, 20))
 
 
 def bounds(choices: Choices) -> Iterator[Setup]:
@@ -74,7 +84,7 @@ def bounds(choices: Choices) -> Iterator[Setup]:
         for ramp in "paper", "continuous":
             for bound in 0.1, 1, 10, 100:
                 config = _classic(choices, env, Layer(bound=bound, ramp=ramp), 60_000)
-                yield Setup(f"{env}, {ramp} ramp", f"FTA-{bound}", config)
+                yield Setup(f"{env}, {ramp} ramp", f"FTA-{bound}", config, choices.pick(2, 5, 20))
 
 
 def taxi(choices: Choices) -> Iterator[Setup]:
@@ -101,25 +111,26 @@ def taxi(choices: Choices) -> Iterator[Setup]:
             target_every=choices.pick(2, 100, 100),
             target_unit="episodes",
         )
-        yield Setup(config.env, agent, config)
+        yield Setup(config.env, agent, config, choices.pick(2, 5, 20))
 
 
 def maze(choices: Choices) -> Iterator[Setup]:
     layers = {"FTA": Layer(32, 2, eta=0.4), "ReLU": Layer(32), "ReLU-640": Layer(640)}
-    every = "none", *auxiliary.TASKS
-    batch, episodes = choices.pick(4, 32, 128), choices.pick(4, 600, 4_500)
-    for task in every:
+    every: tuple[str, ...] = "none", *auxiliary.TASKS
+    batch, episodes = choices.pick(4, 128, 128), choices.pick(4, 1_000, 4_500)
+    for second_head in None, *auxiliary.TASKS:
+        task = second_head or "none"
         for agent, layer in layers.items():
-            standard = every[:1] if agent == "ReLU-640" else every[:3]  # it takes 3× as long
+            standard = {"FTA": every, "ReLU": ("none",), "ReLU-640": ()}[agent]
             chosen = choices.auxiliaries or choices.pick(every, standard, every)
             config = DQN(
-                "experiments:FTAMaze-v0",
+                "experiments:FTAMaze-v1",
                 layer,
                 encoder="convolution",
                 before=(),
                 after=(64, 64),
                 init="torch",
-                auxiliary=None if task == "none" else task,
+                auxiliary=second_head,
                 steps=choices.steps or 100 * episodes,
                 episodes=None if choices.steps else episodes,
                 streak=100,
@@ -134,7 +145,8 @@ def maze(choices: Choices) -> Iterator[Setup]:
                 target_every=1,
                 target_rate=0.005,
             )
-            yield Setup(task, agent, config, task in chosen)
+            seeds = choices.pick(2, 5 if task == "none" else 1, 5)
+            yield Setup(task, agent, config, seeds, task in chosen)
 
 
 def drift(choices: Choices) -> Iterator[Setup]:
@@ -143,11 +155,24 @@ def drift(choices: Choices) -> Iterator[Setup]:
     rates = 1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2
     for agent, layer in layers.items():
         for rate in choices.pick(rates[::4], rates, rates):
-            yield Setup(f"rate {rate:g}", agent, Drift(layer, rate, steps))
+            yield Setup(f"rate {rate:g}", agent, Drift(layer, rate, steps), choices.pick(2, 5, 20))
 
 
-SUITES = {suite.__name__: suite for suite in (control, bounds, taxi, maze, drift)}
+def forgetting(choices: Choices) -> Iterator[Setup]:
+    tiled, rates = Layer(bound=3, norm=True), (1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3)
+    for stream in "permuted", "classes":
+        base = Forgetting(stream, tiled, rates, tuning_seeds=choices.pick(1, 3, 10))
+        base = replace(base, steps=choices.steps or choices.pick(4, base.steps, base.steps))
+        agents = {
+            "FTA": base,
+            "FTA-SparseAdam": replace(base, optimizer="sparse-adam", rates=rates[:6]),
+            "ReLU": replace(base, layer=Layer()),
+            "ReLU-1280": replace(base, layer=Layer(1280)),
+            "LN-ReLU": replace(base, layer=Layer(norm=True)),
+            "Elephant-1280": replace(base, layer=Layer(1280, norm=True), elephant=0.2),
+        }
+        for agent, config in agents.items():
+            yield Setup(stream, agent, config, choices.pick(2, 20, 20))
 
 
-def seeds(suite: str, choices: Choices) -> int:
-    return choices.pick(2, 3, 5) if suite == "maze" else choices.pick(2, 5, 20)
+SUITES = {suite.__name__: suite for suite in (control, bounds, taxi, maze, drift, forgetting)}

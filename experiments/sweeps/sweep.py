@@ -22,10 +22,14 @@ Results = Generator[store.Result, None, None]
 
 
 def plan(
-    folder: Path, setups: Sequence[Setup], seeds: Sequence[int], agents: Sequence[str] = ()
+    folder: Path,
+    setups: Sequence[Setup],
+    agents: Sequence[str] = (),
+    first_seed: int = 0,
+    seed_count: int | None = None,
 ) -> list[Job]:
     """The jobs left to do, longest first. Whatever would stop them raises a ValueError now."""
-    known = list(dict.fromkeys(setup.agent for setup in setups))
+    known = list(dict.fromkeys(setup.family for setup in setups))
     if unknown := [agent for agent in agents if agent not in known]:
         raise ValueError(f"unknown agent {unknown[0]}; choose from {', '.join(known)}")
     for config in {s.config.env: s.config for s in setups if isinstance(s.config, DQN)}.values():
@@ -33,12 +37,12 @@ def plan(
 
     stored, todo = store.load(folder), []
     for setup in dict.fromkeys(setups):
-        missing = list(seeds)
+        missing = list(range(first_seed, first_seed + (seed_count or setup.seeds)))
         if old := stored.get((setup.task, setup.agent)):
             where = f"{setup.agent} on {setup.task} in {folder}"
             store.refuse_mixing(where, old["config"], store.describe(setup.config))
-            missing = sorted(set(seeds).difference(store.seeds_of(old)))
-        if setup.chosen and setup.agent in (agents or known):
+            missing = sorted(set(missing).difference(store.seeds_of(old)))
+        if setup.chosen and setup.family in (agents or known):
             size = jobs.stack_size(setup)
             todo += [Job(setup, missing[i : i + size]) for i in range(0, len(missing), size)]
     return sorted(todo, key=lambda job: -job.cost)
@@ -46,7 +50,6 @@ def plan(
 
 def run(folder: Path, todo: Sequence[Job], workers: int, cluster: str | None = None) -> None:
     """Only this process writes results, so a cluster needs no shared disk."""
-    folder.mkdir(parents=True, exist_ok=True)
     total = sum(job.cost for job in todo)
     with tqdm(total=total, desc=f"0/{len(todo)} jobs", bar_format=BAR, smoothing=0) as bar:
 

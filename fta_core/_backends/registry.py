@@ -41,6 +41,8 @@ def backend_of(z: Array) -> Backend:
         return TENSORFLOW
     if _is(z, "keras", "Variable"):
         return backend_of(z.value)
+    if hasattr(z, "__jax_array__"):  # such as a Flax variable
+        return backend_of(z.__jax_array__())
     if array_api_compat.is_array_api_obj(z):
         return Backend(array_api_compat.array_namespace(z))
     return NUMPY

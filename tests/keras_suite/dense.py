@@ -75,6 +75,24 @@ def test_diagnose_leaves_out_padding():
     assert diagnose(model, padded)["tiled"] == fta_core.diagnose(X, Tiling(-1, 1))
 
 
+def test_quantization_and_lora_by_way_of_the_unfused_pair():
+    want = to_numpy((fused := FTADense(8, tiling=OWN, activation="tanh"))(X))
+    model = keras.Sequential([keras.Input((3,)), *fused.to_layers()])
+    assert_allclose(to_numpy(model(X)), want, atol=1e-6)
+    model.quantize("int8")
+    assert "int8" in str(model.layers[1].kernel.dtype)
+    assert_allclose(to_numpy(model(X)), want, atol=0.03)
+    with pytest.raises(ValueError, match="quantized"):
+        FTADense.from_layers(*model.layers)
+
+    tiled, dense = fused.to_layers()
+    dense.enable_lora(2)
+    dense.lora_kernel_b.assign(np.ones((2, 8), "float32"))
+    tuned = to_numpy(dense(tiled(X)))
+    assert_allclose(to_numpy(FTADense.from_layers(tiled, dense)(X)), tuned, atol=1e-5)
+    assert abs(tuned - want).max() > 0.1 and np.array_equal(to_numpy(fused(X)), want)
+
+
 def test_variables_count_as_the_backends_arrays():
     z, weight = keras.Variable(X), keras.Variable(np.ones((15, 2), "float32"))
     out = fta_core.fta_matmul(z, weight, OWN)

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 from keras import layers
 from keras.ops import convert_to_numpy as to_numpy
+from keras.src.testing import TestCase
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fta_adapters.keras import FTALayer, TALayer
+from fta_adapters.keras import FTADense, FTALayer, TALayer
 from fta_core import Tiling, fta
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
@@ -85,6 +86,36 @@ def test_export(tmp_path):
     model.export(str(tmp_path), verbose=False)
     served = tf.saved_model.load(str(tmp_path))
     assert_allclose(served.serve(X[:5]), model.predict(X[:5], verbose=0), atol=1e-6)
+
+
+def test_in_a_tf_data_pipeline():
+    import tensorflow as tf
+
+    (batch,) = tf.data.Dataset.from_tensors(X).map(FTALayer(-1, 1))
+    assert_array_equal(batch, fta(X, Tiling(-1, 1)))
+
+
+def test_numpy_numbers_as_settings(tmp_path):
+    one, x = np.int64(1), keras.Input((3,))
+    parts = FTALayer(-one, one, one, axis=-one), TALayer(tiles=one, axis=one), FTADense(one, -1, 1)
+    parts[1].adapt(X)
+    model = keras.Sequential([x, *parts])
+    keras.models.clone_model(model).save(tmp_path / "model.keras")
+    assert keras.saving.load_model(tmp_path / "model.keras").layers[1].tiling == parts[1].tiling
+
+
+class TestKerasOwnChecks(TestCase):
+    def test_each_layer(self):
+        for kind, more, width in (FTALayer, {}, 15), (TALayer, {}, 15), (FTADense, {"units": 2}, 2):
+            self.run_layer_test(
+                kind,
+                init_kwargs={"low": -1, "high": 1, "tiles": 5, **more},
+                input_shape=(4, 3),
+                expected_output_shape=(4, width),
+                expected_num_trainable_weights=2 * len(more),
+                expected_num_non_trainable_weights=0,
+                supports_masking=True,
+            )
 
 
 def test_refuses_to_be_a_dense_activation():

@@ -82,10 +82,10 @@ def test_every_kind_of_derivative(wrap):
         with tf.GradientTape() as outer:
             outer.watch([Z, WEIGHT])
             with tf.GradientTape() as inner:
-                inner.watch(Z)
+                inner.watch([Z, WEIGHT])
                 y = fta_matmul(Z, WEIGHT, T, impl) ** 2 + fta(Z, T, impl=impl)[:, :2] ** 2
-            first = inner.gradient(y, Z)
-            penalty = tf.reduce_sum(first**2)
+            first, of_weight = inner.gradient(y, [Z, WEIGHT])
+            penalty = tf.reduce_sum(first**2) + tf.reduce_sum(of_weight**2)
         with tf.autodiff.ForwardAccumulator(Z, tf.ones_like(Z)) as forward:
             tiles = fta(Z, T, impl=impl)
             nested = tf.function(lambda z, w: fta_matmul(z, w, T, impl))(Z, WEIGHT)
@@ -97,7 +97,7 @@ def test_every_kind_of_derivative(wrap):
         return first, *second, *forward.jvp([tiles, nested]), tape.jacobian(y, Z), mapped
 
     for got, want in zip(wrap(derivatives)("auto"), derivatives("reference"), strict=True):
-        assert_allclose(got, want, atol=1e-4)
+        assert_allclose(got, want, 1e-5, 1e-4)
 
 
 def test_unknown_shapes_and_no_autograph_warning(caplog):
@@ -113,6 +113,19 @@ def test_unknown_shapes_and_no_autograph_warning(caplog):
     for got, want in zip(unknown(Z), by_hand(Z), strict=True):
         assert_allclose(got, want, atol=1e-5)
     assert "AutoGraph" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("z", "cause"),
+    [
+        (tf.ragged.constant([[1.0], []]), "RaggedTensor.*flat_values"),
+        (tf.sparse.eye(2), "SparseTensor.*to_dense"),
+        (tf.data.Dataset.from_tensors(X), "TensorDataset.*dataset.map"),
+    ],
+)
+def test_what_is_no_dense_tensor_is_named(z, cause):
+    with pytest.raises(TypeError, match=cause):
+        fta(z, T)
 
 
 def test_the_kernels_cannot_be_insisted_on_under_xla():

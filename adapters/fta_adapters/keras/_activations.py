@@ -24,6 +24,7 @@ class _Activation(TiledLayer):
         self._feature_axis(input_shape)
         super().build(input_shape)
 
+    @_private.without_autograph
     def __call__(self, inputs: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         if keras.backend.backend() != "tensorflow" and is_in_tensorflow_graph(inputs):
             # In a tf.data pipeline, whose tensors Keras would try to convert to its backend's.

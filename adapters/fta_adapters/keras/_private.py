@@ -1,5 +1,7 @@
 """Every private interface of Keras that this library uses. The layers work without them."""
 
+from collections.abc import Callable
+
 import keras
 
 try:
@@ -18,6 +20,12 @@ def callers() -> list[keras.Layer]:
 def is_finding_shapes() -> bool:
     """Whether Keras is calling layers on placeholders, only to build them."""
     return _global("symbolic_scope") is not None
+
+
+def without_autograph(function: Callable) -> Callable:
+    """As `tf.autograph.experimental.do_not_convert`, which would need TensorFlow imported."""
+    vars(function)["autograph_info__"] = None
+    return function
 
 
 def nested_layers(model: keras.Layer) -> list[keras.Layer]:

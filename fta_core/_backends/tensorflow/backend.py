@@ -1,7 +1,6 @@
 """TensorFlow tensors: the CPU kernels or the reference, whose gradients keep only the inputs."""
 
 import functools
-from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
@@ -12,88 +11,31 @@ from ..._kernels.interface import ActivationKernels, Gradients, LinearKernels, W
 from ..._table import Table
 from ..._types import Array, DType, Impl
 from ..generic import Backend
-from ..operations import Operations
 from . import private, twins
+from .gradients import backward, forward, paired, product, product_backward, through_kernels
 from .namespace import xp
 
 LARGE = 1024  # what to assume of a size that is not known yet
 
 
-def _forward(run: Operations, table: Table, impl: Impl, z: Array) -> list[Array]:
-    return [run.forward(z, table, impl)]
-
-
-def _backward(run: Operations, table: Table, impl: Impl, z: Array, grad: Array) -> list[Array]:
-    return [run.backward(z, grad, table, impl)]
-
-
-def _product(run: Operations, table: Table, impl: Impl, z: Array, weight: Array) -> list[Array]:
-    return [run.linear(z, weight, None, table, impl)]
-
-
-def _gradients(
-    run: Operations, table: Table, impl: Impl, z: Array, weight: Array, grad: Array
-) -> list[Array]:
-    return list(run.linear_backward(z, weight, grad, table, impl, Wanted())[:2])
-
-
-def _paired(
-    compute: Callable[..., Sequence[Array]],
-    gradient: Callable[..., Sequence[Array]],
-    *inputs: Array,
-) -> Sequence[Array]:
-    """``compute(*inputs)``, whose gradients are ``gradient(*inputs, *incoming)``."""
-
-    @tf.custom_gradient
-    def call(*inputs: Array) -> tuple[Sequence[Array], Callable[..., Sequence[Array]]]:
-        outputs = compute(*inputs)
-        return outputs, lambda *incoming: gradient(*inputs, *map(tf.convert_to_tensor, incoming))
-
-    return call(*inputs)
-
-
-def _kernel(step: twins.Step, table: Table, *arrays: Array) -> Sequence[Array]:
-    """``step`` through the kernels. So is its gradient; any further derivative is plain."""
-    arrays = tuple(cast(xp, x, table.layout.dtype) for x in arrays)
-    if private.may_have_tangents(arrays):  # forward mode goes by the operations themselves
-        return twins.plain(step, table, *arrays)
-
-    def compute(*inputs: Array) -> Sequence[Array]:
-        # A tape that saw this call would swap it for one that has no twin.
-        return twins.fast(
-            step, 2 if step is _gradients else 1, table, *map(tf.stop_gradient, inputs)
-        )
-
-    def plain_gradient(*inputs_and_incoming: Array) -> Sequence[Array]:
-        inputs, incoming = inputs_and_incoming[: len(arrays)], inputs_and_incoming[len(arrays) :]
-        with tf.GradientTape() as tape:
-            tape.watch(inputs)
-            outputs = twins.plain(step, table, *inputs)
-        return tape.gradient(outputs, inputs, list(incoming), unconnected_gradients="zero")
-
-    after = {_forward: _backward, _product: _gradients}.get(step)
-    gradient = functools.partial(_kernel, after, table) if after else plain_gradient
-    return _paired(compute, gradient, *arrays)
-
-
 class _Activation:
     def forward(self, z: Array, table: Table) -> Array:
-        return _kernel(_forward, table, z)[0]
+        return through_kernels(forward, table, z)[0]
 
     def backward(self, z: Array, grad: Array, table: Table) -> Array:
-        return _kernel(_backward, table, z, grad)[0]
+        return through_kernels(backward, table, z, grad)[0]
 
 
 class _Linear:
     def forward(self, z: Array, weight: Array, bias: Array | None, table: Table) -> Array:
-        return _plus(_kernel(_product, table, z, weight)[0], bias)
+        return _plus(through_kernels(product, table, z, weight)[0], bias)
 
     def backward(
         self, z: Array, weight: Array, grad: Array, table: Table, wanted: Wanted
     ) -> Gradients:
         if wanted.sparse:
             return twins.PLAIN.linear_backward(z, weight, grad, table, "reference", wanted)
-        dz, dw = _kernel(_gradients, table, z, weight, grad)
+        dz, dw = through_kernels(product_backward, table, z, weight, grad)
         return Gradients(dz, dw, None)
 
 
@@ -149,10 +91,8 @@ class TensorFlowBackend(Backend):
     def plain_forward(self, z: Array, table: Table, impl: Impl) -> Array:
         if impl == "reference":
             return super().plain_forward(z, table, impl)
-        compute, gradient = (
-            functools.partial(twins.plain, f, table) for f in (_forward, _backward)
-        )
-        return _paired(compute, gradient, z)[0]
+        compute, gradient = (functools.partial(twins.plain, f, table) for f in (forward, backward))
+        return paired(compute, gradient, z)[0]
 
     def dense_linear(
         self, z: Array, weight: Array, bias: Array | None, table: Table, impl: Impl
@@ -160,7 +100,7 @@ class TensorFlowBackend(Backend):
         if impl == "reference":
             return super().dense_linear(z, weight, bias, table, impl)
         dense = super().dense_linear
-        (out,) = _paired(
+        (out,) = paired(
             lambda z, weight: [dense(z, weight, None, table, impl)],
             lambda z, w, grad: self.dense_linear_backward(z, w, grad, table, impl, Wanted())[:2],
             z,

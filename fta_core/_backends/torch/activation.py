@@ -42,6 +42,8 @@ class Differentiable(Operations):
             return _Transformable.apply(z, table, impl)
         if mode is Mode.RECORDED:
             return _forward_op(z, *table_arguments(table), impl)
+        if z.layout is not torch.strided:
+            raise TypeError(f"z has layout {z.layout}, and FTA tiles zeros too: pass z.to_dense()")
         return Operations.forward(self, z, table, impl)
 
     def backward(self, z: Tensor, grad: Tensor, table: Table, impl: Impl) -> Tensor:

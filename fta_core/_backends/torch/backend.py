@@ -18,6 +18,15 @@ from .modes import Mode, is_watched, mode_of
 _NO_SCOPE = contextlib.nullcontext()
 
 
+def _beside(z: Tensor, constant: Tensor) -> Tensor:
+    """A DTensor meets only its own kind. Every worker has the same constant."""
+    if not hasattr(z, "device_mesh"):
+        return constant
+    from torch.distributed.tensor import DTensor
+
+    return DTensor.from_local(constant, z.device_mesh, run_check=False)
+
+
 class TorchBackend(Differentiable, Backend):
     linear_backward = staticmethod(linear.backward)
     linear_with_sparse_gradient = staticmethod(linear.forward_with_sparse_gradient)
@@ -48,7 +57,11 @@ class TorchBackend(Differentiable, Backend):
 
     def upload(self, table: Table, z: Tensor) -> Table:
         dtype = getattr(torch, table.layout.dtype)
-        return Table(torch.tensor(table.rows, dtype=dtype, device=z.device), table.layout)
+        rows = torch.tensor(table.rows, dtype=dtype, device=z.device)
+        return Table(_beside(z, rows), table.layout)
+
+    def arange(self, count: int, like: Tensor) -> Tensor:
+        return _beside(like, torch.arange(count, device=like.device))
 
     def table(self, spec: Spec, z: Tensor) -> Table:
         """Uploaded once for eager calls. A tracer gets a copy of its own, which it may keep."""
@@ -59,7 +72,7 @@ class TorchBackend(Differentiable, Backend):
             from . import constants
 
             rows, layout = constants.table(spec.to_bytes(), dtype)
-            return self.upload(Table(rows, Layout(*layout)), z)  # type: ignore[arg-type]
+            return self.upload(Table(rows, Layout(*layout)), z)
         table = spec._tables.get((dtype, z.device))
         if table is None:
             with torch.inference_mode(False):  # or it could not meet autograd later

@@ -72,8 +72,9 @@ class _Linear(torch.autograd.Function):
         else:
             dz, dw, db = backward(z, weight, grad, ctx.table, "auto", wanted)
         if isinstance(dw, Rows):
-            options = {"is_coalesced": True, "check_invariants": False}
-            dw = torch.sparse_coo_tensor(dw.indices[None], dw.values, weight.shape, **options)
+            dw = torch.sparse_coo_tensor(
+                dw.indices[None], dw.values, weight.shape, is_coalesced=True, check_invariants=False
+            )
         return dz, dw, db, None, None, None
 
 
@@ -107,7 +108,7 @@ def _backward_op(
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
     table, wanted = table_of(rows, ramp, width), Wanted(want_weight)
     dz, dw, _ = DIRECT.linear_backward(z, weight, grad, table, impl, wanted)  # type: ignore[arg-type]
-    dw = weight.new_empty(0) if dw is None else dw
+    dw = dw if isinstance(dw, Tensor) else weight.new_empty(0)
     return unviewed(dz.to(z.dtype)), unviewed(dw.to(weight.dtype))
 
 
@@ -133,7 +134,7 @@ def _op_context(ctx: Context, inputs: tuple, output: Tensor) -> None:
     ctx.table, ctx.impl = table_of(rows, ramp, width), impl
 
 
-def _op_gradients(ctx: Context, grad: Tensor) -> tuple[Tensor | None, ...]:
+def _op_gradients(ctx: Context, grad: Tensor) -> tuple[object, ...]:
     (z, weight), wanted = ctx.saved_tensors, Wanted(*ctx.needs_input_grad[1:3])
     if torch.is_grad_enabled():
         return *backward(z, weight, grad, ctx.table, "auto", wanted), *[None] * 5

@@ -29,7 +29,9 @@ def mode_of(*tensors: Tensor | None) -> Mode:
     transformed = private.transforms_are_active()
     if is_compiling() or private.dispatch_mode_count():
         plain = transformed or _is_exporting() or private.tensors_may_have_tangents()
-        return Mode.REFERENCE if plain else Mode.RECORDED
+        # The counter knows only torch's operations, and the formulas registered before it was made.
+        counted = not is_compiling() and private.is_counting_flops()
+        return Mode.REFERENCE if plain or counted else Mode.RECORDED
     if transformed:
         kinds = private.active_transforms()
         # An outer jvp would take a Function's own jvp for a constant.

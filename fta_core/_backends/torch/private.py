@@ -28,6 +28,11 @@ def active_transforms() -> list[str]:
     return [level.key().name for level in _interpreters()]
 
 
+def is_counting_flops() -> bool:
+    stack = getattr(torch.utils._python_dispatch, "_get_current_dispatch_mode_stack", list)
+    return any("FlopCounter" in type(mode).__name__ for mode in stack())
+
+
 def tensors_may_have_tangents() -> bool:
     return not CAN_TELL_MODES or forward_ad._current_level >= 0
 

@@ -23,9 +23,11 @@ from .window import (
     BLOCK,
     LANES,
     clear,
+    first_tile,
     is_nan,
     locate,
     next_row,
+    prefetch,
     pull_back,
     span,
     write_slopes,
@@ -34,6 +36,7 @@ from .window import (
 
 ENTRIES = 1024  # tiles gathered at a time, and so the widest window
 NARROW = 16  # the most outputs for which a whole window of weights is one vector
+AHEAD = 4  # features whose weights are fetched before they are needed
 CACHE = 1 << 18  # bytes of weights per block of features
 
 
@@ -54,6 +57,11 @@ def _product(ramp: int, lanes: int, vectors: int, chunk: int, tail: int) -> Kern
             for base in range(0, d, block):
                 count, corner = min(block, d - base), (member * d + base) * k * n
                 first_row = base * (EDGES + k + 1) % size
+                if batch == 1:  # no other example will have fetched these weights
+                    for f in range(base + AHEAD, min(base + AHEAD + count, d)):
+                        r = f * (EDGES + k + 1) % size
+                        j = first_tile(z, start * d + f, rows, r, k - width)
+                        prefetch(weight, ((member * d + f) * k + j) * n, (width - 1) * n)
                 for b in range(start, end):
                     i, r, v = b * d + base, first_row, 0
                     locate(z, i, count, rows, r, k, size, k - width, firsts)

@@ -92,7 +92,7 @@ def _plan_indices(z: Shape, layout: Layout, room: int) -> Plan:
     if layout.k > MAX_TILES:
         raise ValueError(f"a table has at most {MAX_TILES:,} tiles, got {layout.k:,}")
     (inputs, numbers), kernel = _common(z, layout), compiled(_active_rows, *layout[:2])
-    outputs = {"indices": (room,), "found": (1,)}
+    outputs: dict[str, Shape] = {"indices": (room,), "found": (1,)}
     return Plan(kernel, inputs, outputs, count=1, cost=0, turns=1, room=room, **numbers)
 
 

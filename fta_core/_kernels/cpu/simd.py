@@ -104,6 +104,7 @@ class Memory:
 
     def __init__(self, builder: ir.IRBuilder, pointer: ir.Value, element: ir.Type) -> None:
         self.builder, self.pointer, self.element = builder, pointer, element
+        self.itemsize = 4 if element in (ir.FloatType(), _I32) else 8
 
     def __add__(self, offset: "Lanes | int") -> "Memory":
         index = offset.value if isinstance(offset, Lanes) else _I64(offset)
@@ -135,8 +136,7 @@ class Memory:
         return Lanes(self.builder, ir.VectorType(self.element, lanes)(None))
 
     def clear(self, count: Lanes) -> None:
-        size = count * (4 if isinstance(self.element, ir.FloatType) else 8)
-        cgutils.memset(self.builder, self.pointer, size.value, 0)
+        cgutils.memset(self.builder, self.pointer, (count * self.itemsize).value, 0)
 
 
 def where(condition: Lanes, a: Operand, b: Operand) -> Lanes:

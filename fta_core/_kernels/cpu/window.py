@@ -91,3 +91,9 @@ def write_slopes(
 @simd.inline()
 def clear(out: Memory, at: Lanes, count: Lanes) -> None:
     (out + at).clear(count)
+
+
+@simd.inline()
+def prefetch(x: Memory, at: Lanes, count: Lanes) -> None:
+    per_line = 64 // x.itemsize
+    simd.each(count // per_line, lambda line: (x + at + line * per_line).prefetch())

@@ -1,0 +1,64 @@
+"""``--set FIELD=VALUE``: change any field of a suite's configurations."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import get_origin, get_type_hints
+
+import pydantic
+
+from ..agents.config import DQN, Config, Forgetting, Layer
+from . import jobs
+from .suites import Setup
+
+
+def apply(setups: Sequence[Setup], assignments: Sequence[str]) -> list[Setup]:
+    """The set-ups with these changes, which each agent's name then shows."""
+    if not assignments:
+        return list(setups)
+    changes = dict(sorted(dict(_parse(setups[0].config, text) for text in assignments).items()))
+    shown = " ".join(f"{name}={_text(value)}" for name, value in changes.items())
+    own = {name: value for name, value in changes.items() if "." not in name}
+    of_layer = {name.removeprefix("layer."): x for name, x in changes.items() if "." in name}
+    changed: dict[tuple[str, Config], Setup] = {}  # set-ups that differed only there become one
+    for setup in sorted(setups, key=lambda setup: not setup.chosen):
+        layer = dataclasses.replace(setup.config.layer, **of_layer)  # type: ignore[arg-type]
+        config = dataclasses.replace(setup.config, layer=layer, **own)  # type: ignore[arg-type]
+        new = setup._replace(agent=f"{setup.agent} {shown}", config=config)
+        changed.setdefault((new.agent, config), new)
+    return list(changed.values())
+
+
+def try_out(setup: Setup) -> None:
+    """Train for a few steps, as values that are each allowed may not go together."""
+    config = dataclasses.replace(setup.config, steps=2)
+    if isinstance(config, DQN):
+        config = dataclasses.replace(config, random_steps=1)
+    elif isinstance(config, Forgetting):
+        config = dataclasses.replace(config, rates=config.rates[:1], tuning_seeds=1)
+    try:
+        jobs.train(config, [0])
+    except Exception as error:
+        raise ValueError(f"{setup.agent} cannot run on {setup.task}: {error}") from error
+
+
+def _parse(config: Config, assignment: str) -> tuple[str, object]:
+    hints = get_type_hints(type(config), include_extras=True)
+    hints |= {f"layer.{n}": x for n, x in get_type_hints(Layer, include_extras=True).items()}
+    del hints["layer"]
+    name, equals, text = assignment.partition("=")
+    if name not in hints or not equals:
+        raise ValueError(
+            f"--set takes FIELD=VALUE, got {assignment}; choose from {', '.join(hints)}"
+        )
+    value: object = None if text.lower() == "none" else text
+    if get_origin(get_type_hints(type(config)).get(name)) is tuple:
+        value = text.split(",") if text else []
+    adapter = pydantic.TypeAdapter(hints[name], config={"allow_inf_nan": False})
+    try:
+        return name, adapter.validate_python(value)
+    except pydantic.ValidationError as error:
+        raise ValueError(f"--set {assignment}: {error.errors()[0]['msg']}") from error
+
+
+def _text(value: object) -> str:
+    return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
