@@ -70,7 +70,7 @@ def fta_matmul_vjp(
         grad = same_backend(backend, z, grad_output, "grad_output")
         leading = inputs.shape[:-1] if z.ndim > 1 else inputs.shape[:-2]
         check_shape("grad_output", grad, (*leading, weight.shape[-1]))
-        grad = cast(xp, grad if z.ndim > 1 else grad[..., None, :], weights.dtype)
+        grad = cast(xp, grad if z.ndim > 1 else grad[..., None, :], backend.product_type(z, weight))
         table, wanted = backend.table(spec, z), Wanted(sparse=sparse)
         dz, dw, _ = backend.linear_backward(inputs, weights, grad, table, impl, wanted)
         dz = _unbroadcast(xp, sum_copies(xp, dz, spec.copies), z)
@@ -84,8 +84,8 @@ def _arrange(
 ) -> tuple[Array, Array]:
     """z and the weight as backends take them.
 
-    z has two axes or more. The weight has the output's type, and is a matrix or has z's leading
-    dimensions.
+    z has two axes or more. The weight is a matrix or has z's leading dimensions. Unless its
+    gradient is to be sparse, it has the output's type.
     """
     xp, inputs, sizes = backend.xp, features_last(backend, z, spec, -1), weight.shape
     d = inputs.shape[-1]
@@ -97,7 +97,7 @@ def _arrange(
         )
     if sparse and len(sizes) > 2:
         raise ValueError(f"a sparse gradient needs a weight that is a matrix, got {tuple(sizes)}")
-    if weight.dtype != z.dtype:
+    if weight.dtype != z.dtype and not sparse:  # torch's cast cannot pass a sparse gradient back
         weight = cast(xp, weight, backend.product_type(z, weight))
     if z.ndim < 2:
         inputs = inputs[None, :]

@@ -28,7 +28,8 @@ def fta_sparse(z: Array, tiling: Tilings) -> tuple[Array, Array]:
         inputs, table = features_last(backend, z, spec, -1), backend.table(spec, z)
         x, width = by_row(xp, inputs, table, 1), table.layout.width
         j, tiles = windows(backend, x, table)
-        if str(j.dtype).endswith("int32") and (columns := inputs.shape[-1] * spec.tiles) > 2**31:
+        columns = inputs.shape[-1] * spec.tiles if isinstance(inputs.shape[-1], int) else 0
+        if str(j.dtype).endswith("int32") and columns > 2**31:
             raise ValueError(
                 f"{columns:,} columns are too many for 32-bit indices: in JAX, set jax_enable_x64"
             )

@@ -56,6 +56,8 @@ def _refuse_irregular(z: object) -> None:
 
 def _from_pandas(table: Array) -> np.ndarray:
     frame, types = table.to_frame() if table.ndim == 1 else table, []
+    if all(isinstance(dtype, np.dtype) and dtype.kind in "iu" for dtype in frame.dtypes):
+        return table.to_numpy()
     for name, column in frame.items():
         dtype = column.convert_dtypes().dtype if column.dtype == object else column.dtype
         if dtype.kind not in "biuf" and column.notna().any():
@@ -63,7 +65,7 @@ def _from_pandas(table: Array) -> np.ndarray:
                 f"column {name!r} holds {dtype}, not real numbers: encode it or leave it out"
             )
         types.append(getattr(dtype, "numpy_dtype", dtype) if dtype.kind == "f" else np.float64)
-    dtype = np.result_type(*types) if types else np.float64
+    dtype = np.result_type(*types)
     return table.astype("Float64").to_numpy(dtype, na_value=np.nan)
 
 
@@ -75,12 +77,17 @@ def column_names(data: Data) -> list[str] | None:
 
 def is_stream(data: Data) -> bool:
     """Whether ``data`` is an iterable of batches, and not one array or nested lists of numbers."""
-    if hasattr(data, "shape") or isinstance(data, str | bytes | Mapping):
+    if (
+        hasattr(data, "shape")
+        or hasattr(data, "__array__")
+        or isinstance(data, str | bytes | Mapping)
+    ):
         return False
     if isinstance(data, Sequence):
         first = data[0] if data else None
         return hasattr(first[0] if isinstance(first, tuple | list) and first else first, "shape")
-    return isinstance(data, Iterable)
+    is_dataset = hasattr(data, "__getitem__") and hasattr(data, "__len__")  # as torch has them
+    return isinstance(data, Iterable) or is_dataset
 
 
 def batches(data: Data) -> Iterator[Array]:
@@ -96,7 +103,8 @@ def _is_pair(batch: Array) -> bool:
     first = batch[0]
     if isinstance(batch, list) and isinstance(first, np.ndarray):
         return first.ndim > 1  # a list of vectors is a matrix
-    return isinstance(first, Mapping) or is_stream(first) or len(getattr(first, "shape", ())) > 0
+    is_array = hasattr(first, "shape") and not isinstance(first, np.generic)
+    return is_array or isinstance(first, Mapping) or is_stream(first)
 
 
 def examples(data: Data, axis: int = -1) -> Iterator[np.ndarray]:

@@ -125,6 +125,20 @@ def test_state_dicts_under_transforms_and_the_compiler():
     assert_close(state, model.state_dict())
 
 
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+def test_distributed_checkpoints(tmp_path):
+    import torch.distributed.checkpoint as dcp
+
+    saved = network(AWKWARD)
+    dcp.save(saved.state_dict(), checkpoint_id=tmp_path / "new")
+    dcp.save(dict(saved.named_parameters()), checkpoint_id=tmp_path / "as 0.1 saved it")
+    for name, model in ("new", network(OWN)), ("as 0.1 saved it", network(AWKWARD)):
+        planner = dcp.DefaultLoadPlanner(allow_partial_load=name != "new")
+        dcp.load(state := model.state_dict(), checkpoint_id=tmp_path / name, planner=planner)
+        model.load_state_dict(state)
+        assert torch.equal(model(X), saved(X))
+
+
 def test_a_model_built_on_the_meta_device():
     saved = network(AWKWARD)
     with torch.device("meta"):

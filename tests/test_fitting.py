@@ -1,5 +1,6 @@
 """Bounds from data: `Tiling.from_data`, `adapt` in torch, and the scikit-learn transformer."""
 
+import copy
 import tracemalloc
 
 import numpy as np
@@ -94,6 +95,8 @@ DATA = {
     "tensor": lambda: torch.tensor(X),
     "table": lambda: pd.DataFrame(X),
     "list": lambda: np.split(X, 6),
+    "numbers": lambda: X.tolist(),
+    "dataset": lambda: TensorDataset(torch.tensor(X), torch.zeros(len(X))),
     "generator": lambda: iter(np.split(X, 6)),
     "loader": lambda: DataLoader(TensorDataset(torch.tensor(X), torch.zeros(len(X))), 64),
 }
@@ -142,6 +145,41 @@ def test_a_failed_adapt_changes_nothing():
     assert model.first.tiling is model.last.tiling is None
 
 
+def test_an_untrained_batch_norm_gives_what_training_will():
+    model = nn.Sequential(nn.BatchNorm1d(2), FTA())
+    before = copy.deepcopy(model[0].state_dict())
+    adapt(model, X[:, 1:])
+    assert_allclose(model[1].tiling.high, 2.6, atol=0.6)
+    assert "fits" in diagnose(model, X[:, 1:])["1"].advice and model[0].track_running_stats
+    torch.testing.assert_close(model[0].state_dict(), before)
+
+
+def test_a_frozen_layer_keeps_its_bounds():
+    (base := FTALinear(3, 4).requires_grad_(False)).adapt(X)
+    adapt(model := nn.Sequential(base, FTALinear(4, 1)), X / 2)
+    assert base.tiling == Tiling.from_data(X, per_feature=True) and model[1].tiling
+
+
+def test_whole_numbers_reach_an_embedding_as_they_are():
+    table = pd.DataFrame({"id": [0, 1, 2]})
+    for first in nn.Embedding(3, 2), nn.Linear(1, 2):
+        adapt(model := nn.Sequential(first, FTA()), table)
+        assert model[1].tiling.features == 2
+
+
+def test_labels_stay_out_of_the_bounds():
+    pairs = TensorDataset(torch.tensor([0.0, 1]), torch.tensor([99.0, 99]))
+    assert Tiling.from_data(pairs).high == 1
+
+
+def test_what_computes_in_float64_keeps_its_resolution():
+    seconds, layer = 1.7e9 + np.arange(100.0)[:, None], FTALinear(1, 1, dtype=torch.float64)
+    layer.adapt(seconds)
+    transformer = FTATransformer().fit(seconds)
+    assert layer.tiling.high == transformer.tiling_.high == (1.7e9 + 99,)
+    assert transformer.transform(seconds.astype("float32")).dtype == np.float32
+
+
 def test_channels_adapt():
     layer, images = FTA(tiles=5, axis=1), X.reshape(50, 3, 4, 3)
     adapt(layer, images)
@@ -156,6 +194,7 @@ def test_channels_adapt():
         (lambda: FTALinear(4, 1).adapt(X), ValueError, "3 features, but the input has 4"),
         (lambda: FTA().adapt([X, X[:, :2]]), ValueError, "3 features, and another 2"),
         (lambda: FTA().adapt(iter([])), ValueError, "no values"),
+        (lambda: adapt(FTA(), X[:, 0]), ValueError, "If it is a column"),
         (lambda: FTA(low=0), TypeError, "both low and high"),
         (lambda: FTA(tiles=0), ValueError, "tiles"),
         (lambda: FTA(tiles=5, tiling=Tiling(0, 1)), TypeError, "already sets tiles"),

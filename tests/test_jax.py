@@ -54,6 +54,9 @@ TRANSFORMS = {
     "examples of an ensemble": lambda f: gradient(
         lambda z, w: jax.vmap(lambda z: jax.vmap(f, (None, 0))(z, copies(w, 2)))(z)
     ),
+    "a batched cond": lambda f: gradient(
+        jax.vmap(lambda z, w: jax.lax.cond(z[0] > 0, f, lambda z, w: w[1], z, w), (0, None))
+    ),
     "jacfwd": lambda f: jax.jacfwd(f, (0, 1)),
     "jacrev": lambda f: jax.jacrev(f, 0),
     "hessian": lambda f: jax.hessian(lambda *args: f(*args).sum(), (0, 1)),

@@ -12,7 +12,7 @@ from torch.testing import assert_close
 from fta_adapters.torch import FTA, TA, FTALinear
 from fta_conformance import cases
 from fta_conformance.subjects import tiling_of
-from fta_core import Spec, Tiling, fta, fta_matmul, fta_matmul_vjp, fta_sparse
+from fta_core import Spec, Tiling, fta, fta_linear, fta_matmul, fta_matmul_vjp, fta_sparse
 from fta_core._kernels.cpu import linear, loader
 
 T = Tiling(-1, 1)
@@ -93,6 +93,12 @@ def test_no_outputs():
     z, weight = torch.ones(2, 1, 3, requires_grad=True), torch.ones(60, 0, requires_grad=True)
     fta_matmul(z, weight, T).sum().backward()
     assert (z.grad.shape, weight.grad.shape, z.grad.any()) == (z.shape, weight.shape, False)
+
+
+def test_an_empty_ensemble_gives_its_bias_no_gradient():
+    bias = torch.ones(2, requires_grad=True)
+    fta_linear(torch.ones(0, 5, 3), torch.ones(0, 60, 2), bias, T).sum().backward()
+    assert bias.grad.tolist() == [0, 0]
 
 
 def test_mixed_types_promote():

@@ -117,6 +117,7 @@ def test_advice(bound, verdict):
         (Z / 1e4, Tiling.from_data(Z / 1e4, ramp="paper"), "never falls clearly below 1"),
         (np.tile(WIDE[0], (50, 1)), Tiling(-3, 3), "all fall on the same tiles"),
         (WIDE[0] + WIDE / 1e6, Tiling(-3, 3), "all fall on the same tiles"),
+        (WIDE / 20 + np.linspace(-2.5, 2.5, 64), Tiling(-3, 3), "64 features each stay in two"),
         (WIDE[:1], Tiling(-3, 3), "One example"),
         (WIDE + 9 * np.isin(range(64), [5, 6, 40]), Tiling(-4, 4), "out of range: 5, 6, 40."),
         (pd.DataFrame(WIDE).add_prefix("c").assign(c7=99), Tiling(-3, 3), "out of range: 'c7'."),
@@ -127,6 +128,11 @@ def test_advice(bound, verdict):
 def test_advice_on_awkward_inputs(z, tiling, verdict):
     advice = diagnose(z, tiling).advice
     assert verdict in advice and "fits" not in advice
+
+
+def test_flags_fit_their_own_range():
+    one_hot = np.eye(8).repeat(5, axis=0)
+    assert "fits" in diagnose(one_hot, Tiling.from_data(one_hot, per_feature=True)).advice
 
 
 def test_diagnose_takes_batches_and_tables():
@@ -152,6 +158,7 @@ def test_diagnose_of_nothing_but_nan():
 
 def test_diagnose_a_torch_model_and_leave_it_as_it_was():
     model = nn.Sequential(nn.BatchNorm1d(3), FTA(-1, 1, 2), FTALinear(6, 1, 0, 1))
+    model[0](torch.tensor(Z[:9]).float())
     model[2].eval()
     z, before = torch.tensor(Z).float(), copy.deepcopy(model.state_dict())
     reports = fta_adapters.torch.diagnose(model, z)

@@ -88,6 +88,22 @@ def test_it_stays_sparse(layers, way):
     assert_close([grads[0][0].to_dense(), *grads[0][1:]], list(grads[1]))
 
 
+@pytest.mark.parametrize(("stored", "given"), [("float32", "float64"), ("bfloat16", "float32")])
+def test_an_input_of_a_wider_type(layers, stored, given):
+    z = torch.randn(5, 3, dtype=getattr(torch, given))
+    for layer in layers:
+        layer.to(getattr(torch, stored))(z).sum().backward()
+    assert_close(layers[0].weight.grad.to_dense(), layers[1].weight.grad)
+
+
+def test_the_reference_runs_no_kernel(monkeypatch):
+    monkeypatch.setattr(loader, "activation", None)
+    monkeypatch.setattr(loader, "linear", None)
+    weight = torch.ones(20, 1, requires_grad=True)
+    fta_linear(torch.tensor([0.05]), weight, None, T, "reference", sparse=True).backward()
+    assert weight.grad.coalesce().indices().tolist() == [[9, 10, 11]]
+
+
 def test_refusals():
     with pytest.raises(ValueError, match="weight that is a matrix"):
         fta_linear(torch.ones(1, 1), torch.ones(2, 20, 1), None, T, sparse=True)

@@ -53,9 +53,11 @@ def adapt(
     layers: Mapping[str, Tiled], run: Run, data: Data, coverage: float, batch_size: int
 ) -> None:
     """One pass over the data per layer, since its inputs depend on the bounds of those before."""
-    layers = {name: layer for name, layer in layers.items() if layer._recipe}
+    layers = {name: layer for name, layer in layers.items() if layer._is_adaptable()}
     if not layers:
-        raise ValueError("the model has no FTA layer that was built without bounds")
+        raise ValueError(
+            "the model has no FTA layer that was built without bounds and is not frozen"
+        )
     batches = Batches(data, batch_size, reread=len(layers) > 1)
     unfinished = {name: layer._spec for name, layer in layers.items()}  # to put back
     try:
@@ -67,7 +69,7 @@ def adapt(
             if not order:
                 raise ValueError("no values reached a layer that was built without bounds")
         for name in order:
-            inputs = (rows for called, rows in _calls(run, batches) if called == name)
+            inputs = _inputs_of(name, run, batches)
             try:
                 layers[name]._fit(inputs, coverage, -1)
             except Exception as error:
@@ -77,6 +79,16 @@ def adapt(
     finally:
         for name, spec in unfinished.items():
             layers[name]._spec = spec
+
+
+def _inputs_of(layer: str, run: Run, batches: Iterable[Batch]) -> Iterator[np.ndarray]:
+    examples = 0
+    for name, rows in _calls(run, batches):
+        if name == layer:
+            examples += len(rows)
+            yield rows
+    if examples == 1:
+        raise ValueError("one example has no range. If it is a column, pass it as x[:, None].")
 
 
 def _calls(run: Run, batches: Iterable[Batch]) -> Iterator[Call]:

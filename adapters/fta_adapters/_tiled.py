@@ -84,8 +84,19 @@ class Tiled:
     def _fit(self, data: Data, coverage: float, axis: int) -> None:
         if (recipe := self._recipe) is None:
             raise ValueError(f"this layer was given {self._spec}: build it without bounds to adapt")
-        tiling = Tiling.from_data(data, recipe.tiles, coverage, True, recipe.ramp, axis)
+        dtype = "float64" if self._is_float64() else "float32"
+        tiling = Tiling.from_data(data, recipe.tiles, coverage, True, recipe.ramp, axis, dtype)
         self.tiling = tiling if recipe.eta is None else replace(tiling, eta=recipe.eta)
+
+    def _is_adaptable(self) -> bool:
+        """Whether adapting a whole model fits this layer. A frozen one keeps the bounds it has."""
+        return self._recipe is not None and not (self._spec and self._is_frozen())
+
+    def _is_frozen(self) -> bool:
+        raise NotImplementedError
+
+    def _is_float64(self) -> bool:
+        raise NotImplementedError
 
     def _ready_spec(self) -> Spec:
         if self._spec is None:

@@ -25,6 +25,7 @@ class FTATransformer(TransformerMixin, BaseEstimator):
 
     Attributes:
         tiling_: The fitted `fta_core.Tiling`, with bounds for each column.
+        dtype_: The type that it was fitted in, and so the narrowest that it computes in.
 
     >>> FTATransformer(tiles=4).fit([[0], [1]]).transform([[0.3]])
     array([[0.8, 1. , 0.2, 0. ]])
@@ -44,15 +45,21 @@ class FTATransformer(TransformerMixin, BaseEstimator):
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         z = self._validated(X, reset=True)
         data = X if column_names(X) else z  # so that an error can name its column
-        self.tiling_ = Tiling.from_data(data, self.tiles, self.coverage, True, self.ramp)
+        self.dtype_ = np.float32 if z.dtype == np.float32 else np.float64
+        self.tiling_ = Tiling.from_data(
+            data, self.tiles, self.coverage, True, self.ramp, dtype=self.dtype_
+        )
         return self
 
     def transform(self, X: ArrayLike) -> np.ndarray | sparse.csr_matrix | sparse.csr_array:
         check_is_fitted(self)
         z = self._validated(X, reset=False)
+        dtype = np.float32 if z.dtype == np.float32 else np.float64
+        z = z.astype(np.promote_types(dtype, self.dtype_), copy=False)
         if not self.sparse_output:
-            return fta(z, self.tiling_)
+            return fta(z, self.tiling_).astype(dtype, copy=False)
         columns, values = fta_sparse(z, self.tiling_)
+        values = values.astype(dtype, copy=False)
         starts = np.arange(len(z) + 1) * columns.shape[1]
         wants_array = get_config().get("sparse_interface") == "sparray"
         matrix = (sparse.csr_array if wants_array else sparse.csr_matrix)(

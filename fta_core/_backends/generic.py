@@ -38,7 +38,7 @@ class Backend(Operations):
         return self.xp.__array_namespace_info__().default_dtypes()["real floating"]
 
     def product_type(self, z: Array, weight: Array) -> DType:
-        return self.xp.result_type(z.dtype, weight.dtype)
+        return z.dtype if z.dtype == weight.dtype else self.xp.result_type(z.dtype, weight.dtype)
 
     def device(self, z: Array) -> object:
         """Where arrays that meet z must be, or None if the library places them itself."""

@@ -40,6 +40,7 @@ def advise(report: Report, seen: Evidence) -> str:
         or _too_wide(seen, better)
         or _wrong_ramp(seen)
         or _alike(seen)
+        or _each_crowded(seen)
         or f"The range fits. From this data alone: {better}."
     )
 
@@ -66,17 +67,28 @@ def _too_wide(seen: Evidence, better: str) -> str:
     filled, k = np.sort(seen.inside.mean(0))[:, ::-1].cumsum(1), seen.spec.tiles
     busy = int((filled < 0.9 * filled[:, -1:]).sum(1).max()) + 1
     crowd = f"90% of inputs crowd into {busy} of {k} tiles"
-    if busy <= max(2, CROWDED * k) and _has_room(seen):
+    if busy <= max(2, CROWDED * k) and _has_room(seen, per_feature=bool(seen.spec.features)):
         return f"Too wide: {crowd}. Try {better}."
-    if busy <= CROWDED * k and not _alike(seen):
+    rows = seen.sample.rows()
+    are_flags = ((rows == seen.sample.least) | (rows == seen.sample.most)).all(0).mean() > 0.5
+    if busy <= CROWDED * k and not (are_flags or _alike(seen)):
         return f"Concentrated: {crowd}, and a narrower range would lose the rest. Try a LayerNorm."
     return ""
 
 
-def _has_room(seen: Evidence) -> bool:
+def _each_crowded(seen: Evidence) -> str:
+    """Features at different places can fill the range together, while each stays in a spot."""
+    in_two_tiles = np.sort(seen.inside)[..., -2:].sum(-1).min(-1) >= 0.9
+    if seen.spec.tiles > 4 and in_two_tiles.mean() > 0.5 and _has_room(seen, per_feature=True):
+        crowd = f"{in_two_tiles.sum()} of {len(in_two_tiles)} features each stay in two tiles"
+        return f"Too wide for each: {crowd}. Try per-feature bounds from adapt."
+    return ""
+
+
+def _has_room(seen: Evidence, per_feature: bool) -> bool:
     """Whether the typical feature's range is over twice what its inputs need."""
     rows, least, most = seen.sample.rows(), seen.sample.least, seen.sample.most
-    if not seen.spec.features:
+    if not per_feature:
         rows, least, most = rows.reshape(-1, 1), least.min(keepdims=True), most.max(keepdims=True)
     needed = np.full(len(least), np.inf)
     for i in np.flatnonzero(least <= most):

@@ -59,6 +59,33 @@ def test_several_inputs_adapt():
         assert tiled[0].tiling.low + tiled[1].tiling.low == FITTED.low
 
 
+def test_an_untrained_batch_norm_gives_what_training_will():
+    model = keras.Sequential([keras.Input((2,)), layers.BatchNormalization(), FTALayer()])
+    before = model.get_weights()
+    adapt(model, X[:, 1:])
+    assert_allclose(model.layers[1].tiling.high, 2.3, atol=1)
+    assert_array_equal(model.get_weights(), before)
+
+
+def test_a_layer_inside_a_recurrent_cell_and_a_frozen_one():
+    class Cell(keras.Layer):
+        state_size = 4
+
+        def build(self, shape):
+            self.tiled = FTADense(4, tiles=5)
+            self.tiled.build(shape)
+
+        def call(self, x, states):
+            out = self.tiled(x) + states[0]
+            return out, [out]
+
+    model = keras.Sequential([keras.Input((5, 3)), layers.RNN(cell := Cell()), FTADense(1)])
+    adapt(model, X.reshape(12, 5, 3))
+    cell.trainable = False
+    adapt(model, 2 * X.reshape(12, 5, 3))
+    assert cell.tiled.tiling == FITTED
+
+
 def test_a_batch_of_scalars_has_one_feature():
     x, column = keras.Input(()), np.float32([3, 30, 50, 99])
     model = keras.Model(x, FTALayer(0, 100, tiles=5)(x))

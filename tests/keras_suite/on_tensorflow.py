@@ -92,12 +92,53 @@ def test_every_kind_of_derivative(wrap):
         with tf.GradientTape() as tape:
             tape.watch(Z)
             y = fta_matmul(Z, WEIGHT, T, impl)
-        mapped = tf.vectorized_map(lambda z: fta(z, T, impl=impl), Z)
-        second = outer.gradient(penalty, [Z, WEIGHT])
+        with tf.GradientTape() as around:
+            around.watch([Z, WEIGHT])
+            with tf.GradientTape() as within:
+                within.watch(Z)
+                squares = fta_matmul(Z, WEIGHT, T, impl) ** 2
+            mapped = tf.vectorized_map(lambda z: fta(z, T, impl=impl) ** 2, Z)
+            total = tf.reduce_sum(mapped) + tf.reduce_sum(within.batch_jacobian(squares, Z) ** 2)
+        second = *outer.gradient(penalty, [Z, WEIGHT]), *around.gradient(total, [Z, WEIGHT])
         return first, *second, *forward.jvp([tiles, nested]), tape.jacobian(y, Z), mapped
 
     for got, want in zip(wrap(derivatives)("auto"), derivatives("reference"), strict=True):
         assert_allclose(got, want, 1e-5, 1e-4)
+
+
+def test_a_loaded_model_differentiates_twice_and_saves_again(tmp_path):
+    def second(function):
+        with tf.GradientTape() as outer:
+            outer.watch(Z)
+            with tf.GradientTape() as inner:
+                inner.watch(Z)
+                y = function(Z)
+            first = inner.gradient(y, Z)
+        with tf.autodiff.ForwardAccumulator(Z, tf.ones_like(Z)) as forward:
+            y = function(Z)
+        return outer.gradient(first, Z), forward.jvp(y)
+
+    def function(z, impl="auto"):
+        return fta_matmul(z, WEIGHT, T, impl) ** 2
+
+    def wrapped(call):
+        return tf.function(lambda z: call(z), [tf.TensorSpec((1, 2))])
+
+    want, module = second(lambda z: function(z, "reference")), tf.Module()
+    for name in "first", "again":
+        outer = tf.Module()
+        outer.inner, outer.call = module, wrapped(getattr(module, "call", function))
+        tf.saved_model.save(outer, str(tmp_path / name))
+        module = tf.saved_model.load(str(tmp_path / name))
+        if name == "first":
+            assert_allclose(second(module.call), want, atol=1e-4)
+    assert_allclose(module.call(Z), function(Z), atol=1e-5)
+
+
+def test_a_tensorflow_1_graph_holds_no_callback():
+    with tf.Graph().as_default() as graph:
+        fta(tf.compat.v1.placeholder("float32", (1, 2)), Tiling(0, 1, 9))
+    assert "PyFunc" not in str(graph.as_graph_def())
 
 
 def test_unknown_shapes_and_no_autograph_warning(caplog):

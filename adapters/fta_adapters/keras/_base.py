@@ -64,6 +64,11 @@ class TiledLayer(Tiled, keras.layers.Layer):
         z = inputs[:, None] if len(inputs.shape) == 1 else inputs
         if self._spec is None and _private.is_finding_shapes():
             return self._compute(z, self._stand_in())
+        if self._spec is None and _is_traced(z) and keras.backend.backend() == "jax":
+            raise RuntimeError(
+                f"{self.name} has no bounds yet. On JAX, a failed fit or predict leaves a Keras "
+                "model without its weights: build it again, and adapt it or load weights first."
+            )
         out = self._compute(z, self._ready_spec())
         if _is_traced(out):
             if not (self._was_traced or _private.is_finding_shapes()):
@@ -76,6 +81,12 @@ class TiledLayer(Tiled, keras.layers.Layer):
         if self._takes_scalars and is_stream(data):
             data = (to_numpy(batch).reshape(-1, 1) for batch in batches(data))
         super().adapt(data, coverage)
+
+    def _is_frozen(self) -> bool:
+        return not self.trainable
+
+    def _is_float64(self) -> bool:
+        return bool(self.compute_dtype == "float64")
 
     def _obstacle(self, spec: Spec) -> str:
         if self._was_traced:
@@ -98,12 +109,14 @@ class TiledLayer(Tiled, keras.layers.Layer):
 
     def get_config(self) -> Config:
         config, tilings = super().get_config(), self._spec.tilings if self._spec else ()
-        saved = [{name: getattr(t, name) for name in self._SAVED} for t in tilings]
+        saved = [dataclasses.asdict(t) for t in tilings]
         if self._recipe:
             recipe = dataclasses.asdict(self._recipe)
             config |= {name: recipe[name] for name in self._SAVED if name in recipe}
             return config | {"adapted": saved}
-        return config | (saved[0] if len(saved) == 1 else {"tilings": saved})
+        if len(saved) > 1:
+            return config | {"tilings": saved}
+        return config | {name: saved[0][name] for name in self._SAVED}
 
     @classmethod
     def from_config(cls, config: Config) -> Self:

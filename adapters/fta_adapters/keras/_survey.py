@@ -2,7 +2,8 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 
 import keras
 
@@ -92,10 +93,29 @@ def _watching(model: keras.Layer) -> Iterator[tuple[dict[str, TiledLayer], Run]]
         model(_as_inputs(batch), training=False)
         return calls
 
-    try:
+    with contextlib.ExitStack() as undo:
         for name, layer in layers.items():
             layer._watch = functools.partial(record, name)
+            undo.callback(setattr, layer, "_watch", None)
+        for layer in _private.nested_layers(model):
+            if isinstance(layer, keras.layers.BatchNormalization) and _has_never_trained(layer):
+                # It would pass raw units, which training will never show.
+                undo.callback(layer.set_weights, layer.get_weights())
+                vars(layer)["call"] = functools.partial(_as_in_training, layer.call)
+                undo.callback(vars(layer).pop, "call")
+        if keras.backend.backend() == "jax":  # or an RNN's scan would hide its cell's inputs
+            undo.enter_context(sys.modules["jax"].disable_jit())
         yield layers, run
-    finally:
-        for layer in layers.values():
-            layer._watch = None
+
+
+def _has_never_trained(norm: keras.layers.BatchNormalization) -> bool:
+    if not (norm.built and norm.trainable):
+        return False
+    return (
+        not to_numpy(norm.moving_mean.value).any()
+        and (to_numpy(norm.moving_variance.value) == 1).all()
+    )
+
+
+def _as_in_training(call: Callable[..., Tensor], inputs: Tensor, **options: object) -> Tensor:
+    return call(inputs, **options | {"training": True})

@@ -82,5 +82,11 @@ class TiledModule(Tiled, nn.Module):
             }
         super().__setstate__(state)
 
+    def _is_frozen(self) -> bool:
+        return {p.requires_grad for p in self.parameters()} == {False}
+
+    def _is_float64(self) -> bool:
+        return next(self.parameters(), torch.empty(0)).dtype is torch.float64
+
     def _describe(self) -> str:
         return repr(self._spec or self._recipe)

@@ -44,12 +44,19 @@ def _layers(model: nn.Module) -> dict[str, TiledModule]:
     return {name or "model": m for name, m in model.named_modules() if isinstance(m, TiledModule)}
 
 
+def _use_batch_statistics(norm: nn.Module, inputs: tuple[torch.Tensor, ...]) -> None:
+    """A BatchNorm that has never trained would pass raw units, which training will never show."""
+    norm.training = inputs[0].numel() > inputs[0].shape[1]  # it needs two values per channel
+    setattr(norm, "track_running_stats", False)  # noqa: B010 (its type is not known here)
+
+
 @contextlib.contextmanager
 def _watching(
     model: nn.Module, layers: dict[str, TiledModule], keywords: dict[str, object]
 ) -> Iterator[Run]:
     calls: list[Call] = []
     like = next((p for p in model.parameters() if p.is_floating_point()), torch.empty(0))
+    has_embedding = any(isinstance(m, nn.Embedding | nn.EmbeddingBag) for m in model.modules())
 
     def record(name: str, layer: TiledModule, args: tuple, kwargs: dict) -> None:
         calls.append((name, _survey.as_rows(args[0] if args else kwargs["z"], layer.axis)))
@@ -57,10 +64,12 @@ def _watching(
     def as_tensor(x: Batch) -> Batch:
         if isinstance(x, torch.Tensor):
             return x if like.is_cpu else x.to(like.device)
-        if not hasattr(x, "shape"):
+        if not (hasattr(x, "shape") or isinstance(x, list)):
             return x
         x = torch.from_numpy(to_numpy(x).copy())
-        return x.to(like.device, like.dtype if x.is_floating_point() else None)
+        return x.to(
+            like.device, None if has_embedding and not x.is_floating_point() else like.dtype
+        )
 
     def run(batch: Batch) -> list[Call]:
         calls.clear()
@@ -71,6 +80,9 @@ def _watching(
     with contextlib.ExitStack() as undo, torch.no_grad():
         for module in model.modules():
             undo.callback(setattr, module, "training", module.training)
+            if getattr(module, "num_batches_tracked", None) == 0 and module.track_running_stats:
+                undo.callback(setattr, module, "track_running_stats", True)
+                undo.enter_context(module.register_forward_pre_hook(_use_batch_statistics))
         for name, layer in layers.items():
             hook = functools.partial(record, name)
             undo.enter_context(layer.register_forward_pre_hook(hook, with_kwargs=True))

@@ -72,7 +72,13 @@ def _obstacle(*arrays: Array) -> str:
 def _right_now(check: Callable[..., probe.Kernels], *arguments: object) -> probe.Kernels:
     """Run a check on the CPU, outside of whatever is being traced."""
     cpu = jax.local_devices(backend="cpu")[0]
-    with jax.core.eval_context(), jax.default_device(cpu), jax.debug_nans(False):
+    with (
+        jax.core.eval_context(),
+        jax.default_device(cpu),
+        jax.debug_nans(False),
+        jax.debug_infs(False),
+        jax.transfer_guard("allow"),
+    ):
         return check(*arguments)
 
 

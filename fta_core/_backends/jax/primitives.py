@@ -100,9 +100,14 @@ def _gradients(rows: Array, *arrays: Array, call: Call) -> Arrays:
 
 def _batch(
     primitive: Primitive, operands: Arrays, dims: Sequence[int | None], *, call: Call
-) -> tuple[Arrays, list[int]]:
+) -> tuple[Arrays, Sequence[int | None]]:
     """One call for the whole batch: of more examples if the weight is shared, else an ensemble."""
-    (rows, *arrays), dims = operands, dims[1:]
+    (rows, *arrays), (rows_dim, *dims) = operands, dims
+    if rows_dim is not None:  # a batched `cond` gives each example a copy of every constant
+        rows = jnp.moveaxis(rows, rows_dim, 0)[:1].sum(0)
+    if all(dim is None for dim in dims):
+        found = primitive.bind(rows, *arrays, call=call)
+        return found, [None] * len(found)
     size = next(x.shape[dim] for x, dim in zip(arrays, dims, strict=True) if dim is not None)
     weights = {1} if call.primals == 2 else set()
     if 1 in call.moving and primitive is tangent:
@@ -152,8 +157,10 @@ pullback = _define("pullback", _gradients, _plain_pullback, _kernel_pullback)
 
 def _linearise(operands: Arrays, tangents: Arrays, *, call: Call) -> tuple[Arrays, Arrays]:
     moving = {n: x for n, x in enumerate(tangents[1:]) if not isinstance(x, ad.Zero)}
-    change = tangent.bind(*operands, *moving.values(), call=call._replace(moving=tuple(moving)))
-    return value.bind(*operands, call=call), change
+    outputs, call = value.bind(*operands, call=call), call._replace(moving=tuple(moving))
+    if not moving:
+        return outputs, [jnp.zeros_like(outputs[0])]
+    return outputs, tangent.bind(*operands, *moving.values(), call=call)
 
 
 def _transpose_tangent(grads: Arrays, *operands: Array, call: Call) -> Arrays:

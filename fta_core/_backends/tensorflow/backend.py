@@ -44,8 +44,12 @@ def _plus(out: Array, bias: Array | None) -> Array:
 
 
 def _obstacle(z: Array) -> str:
+    if not private.CAN_TELL_MODES:
+        return "this version of TensorFlow does not tell what is recording"
     if tf.executing_eagerly():
         return "" if "CPU" in z.device else f"TensorFlow has none on {z.device}"
+    if not tf.compat.v1.executing_eagerly_outside_functions():
+        return "a TensorFlow 1 graph would have to hold the callback"
     if private.is_under_xla():
         return "XLA compiles the reference in its place"
     if any(

@@ -5,8 +5,7 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
-from ... import _plain
-from ..._arrays import as_matrix, cast
+from ..._arrays import cast
 from ..._kernels.interface import Wanted
 from ..._table import Table
 from ..._types import Array, Impl
@@ -33,6 +32,9 @@ def product_backward(
     return list(run.linear_backward(z, weight, grad, table, impl, Wanted())[:2])
 
 
+_GRADIENTS: dict[twins.Step, twins.Step] = {forward: backward, product: product_backward}
+
+
 def paired(
     compute: Callable[..., Sequence[Array]],
     gradient: Callable[..., Sequence[Array]],
@@ -49,38 +51,16 @@ def paired(
 
 
 def through_kernels(step: twins.Step, table: Table, *arrays: Array) -> Sequence[Array]:
-    """So is the step's first derivative. Any further one is in plain operations."""
-    # Through an identity, as a gradient may be given the tensors of another graph.
-    arrays = tuple(tf.identity(cast(xp, x, table.layout.dtype)) for x in arrays)
-    if private.may_have_tangents(arrays):  # forward mode goes by the operations themselves
+    """So is the first derivative of `forward` and `product`. Any other is plain operations."""
+    arrays = tuple(cast(xp, x, table.layout.dtype) for x in arrays)
+    gradient = _GRADIENTS.get(step)
+    if private.have_tangents(arrays) or (gradient is None and private.are_on_a_tape(arrays)):
         return twins.plain(step, table, *arrays)
+    if gradient is None:
+        return twins.fast(step, 2 if step is product_backward else 1, table, *arrays)
 
     def compute(*inputs: Array) -> Sequence[Array]:
-        # A tape that saw this call would swap it for one that has no twin.
-        results = 2 if step is product_backward else 1
-        return twins.fast(step, results, table, *map(tf.stop_gradient, inputs))
+        with private.unseen_by_tapes():  # which would swap the call for one that has no twin
+            return twins.fast(step, 1, table, *inputs)
 
-    return paired(compute, functools.partial(_GRADIENTS[step], table), *arrays)
-
-
-def _after_backward(table: Table, z: Array, grad: Array, of_dz: Array) -> list[Array]:
-    """The slopes are constant in z."""
-    return [tf.zeros_like(z), _plain.tangent(xp, z, of_dz, table)]
-
-
-def _after_product_backward(
-    table: Table, z: Array, weight: Array, grad: Array, of_dz: Array, of_dw: Array
-) -> list[Array]:
-    """dz is the slopes times ``grad @ weight.T``, and dw is ``tiles.T @ grad``."""
-    tiles, change = _plain.forward(xp, z, table), _plain.tangent(xp, z, of_dz, table)
-    to_z = _plain.backward(xp, z, tf.matmul(grad, of_dw, transpose_b=True), table)
-    factors = [as_matrix(xp, x) if weight.ndim == 2 else x for x in (change, grad)]
-    return [to_z, tf.matmul(*factors, transpose_a=True), change @ weight + tiles @ of_dw]
-
-
-_GRADIENTS: dict[twins.Step, Callable[..., Sequence[Array]]] = {
-    forward: functools.partial(through_kernels, backward),
-    product: functools.partial(through_kernels, product_backward),
-    backward: _after_backward,
-    product_backward: _after_product_backward,
-}
+    return paired(compute, functools.partial(through_kernels, gradient, table), *arrays)

@@ -1,20 +1,31 @@
-"""Every private interface of TensorFlow that this library uses. It works without them."""
+"""Every private interface of TensorFlow in this library. Without them, the reference runs."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 
 import tensorflow as tf
 
 try:
     from tensorflow.python.eager.forwardprop_util import pack_tangents
-except ImportError:
-    pack_tangents = None
+    from tensorflow.python.eager.record import should_record_backprop, stop_recording
+
+    _enclosing_xla_context = tf.__internal__.get_enclosing_xla_context
+    CAN_TELL_MODES = True
+except (ImportError, AttributeError):
+    CAN_TELL_MODES = False
 
 
-def may_have_tangents(tensors: Sequence[tf.Tensor]) -> bool:
-    return pack_tangents is None or bool(pack_tangents(list(tensors)).tangents)
+def have_tangents(tensors: Sequence[tf.Tensor]) -> bool:
+    return bool(pack_tangents(list(tensors)).tangents)
+
+
+def are_on_a_tape(tensors: Sequence[tf.Tensor]) -> bool:
+    return bool(should_record_backprop(list(tensors)))
+
+
+def unseen_by_tapes() -> AbstractContextManager[None]:
+    return stop_recording()
 
 
 def is_under_xla() -> bool:
-    """If this cannot tell, XLA still compiles the plain twin: only ``impl="kernel"`` is misled."""
-    enclosing = getattr(getattr(tf, "__internal__", None), "get_enclosing_xla_context", None)
-    return enclosing is not None and enclosing() is not None
+    return _enclosing_xla_context() is not None

@@ -31,7 +31,11 @@ def forward_with_sparse_gradient(
         return torch.compiler.disable(forward_with_sparse_gradient)(z, weight, bias, table, impl)
     if mode_of(z, weight, bias) is Mode.EAGER and not private.tensors_may_have_tangents():
         return _apply(z, weight, bias, table, impl, True)
-    return forward(z, weight, bias, table, impl)
+    return forward(z, _promoted(weight, z), bias, table, impl)
+
+
+def _promoted(weight: Tensor, z: Tensor) -> Tensor:
+    return weight.to(torch.promote_types(z.dtype, weight.dtype))
 
 
 def backward(
@@ -59,9 +63,10 @@ class _Linear(torch.autograd.Function):
         sparse: bool,
     ) -> Tensor:  # fmt: skip
         ctx.save_for_backward(z, weight)
-        ctx.sparse = sparse
+        ctx.sparse, ctx.impl = sparse, "auto" if impl == "kernel" else impl
+        weight = _promoted(weight, z) if sparse else weight
         ctx.table, ctx.kernels = table, choose(impl, DIRECT.linear_kernels, z, weight, table, impl)
-        return _compute(ctx.kernels, z, weight, bias, table, _out_type(weight))
+        return _compute(ctx.kernels, z, weight, bias, table, ctx.impl, _out_type(weight))
 
     @staticmethod
     def backward(ctx: Context, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -70,20 +75,21 @@ class _Linear(torch.autograd.Function):
         if ctx.kernels and kernel_can_run_backward(z, weight, grad):
             dz, dw, db = ctx.kernels.backward(z, weight, grad, ctx.table, wanted)
         else:
-            dz, dw, db = backward(z, weight, grad, ctx.table, "auto", wanted)
+            dz, dw, db = backward(z, weight, grad, ctx.table, ctx.impl, wanted)
         if isinstance(dw, Rows):
+            values = dw.values.to(weight.dtype)
             dw = torch.sparse_coo_tensor(
-                dw.indices[None], dw.values, weight.shape, is_coalesced=True, check_invariants=False
+                dw.indices[None], values, weight.shape, is_coalesced=True, check_invariants=False
             )
         return dz, dw, db, None, None, None
 
 
 def _compute(
     kernels: LinearKernels | None, z: Tensor, weight: Tensor, bias: Tensor | None,
-    table: Table, dtype: torch.dtype,
+    table: Table, impl: Impl, dtype: torch.dtype,
 ) -> Tensor:  # fmt: skip
     if kernels is None:
-        return unviewed(DIRECT.dense_linear(z, weight.to(dtype), bias, table, "auto"))
+        return unviewed(DIRECT.dense_linear(z, weight.to(dtype), bias, table, impl))
     out = kernels.forward(z, weight, bias, table)
     return out if out.dtype is dtype else out.to(dtype)
 
@@ -98,7 +104,7 @@ def _forward_op(
 ) -> Tensor:  # fmt: skip
     table = table_of(rows, ramp, width)
     kernels = choose(impl, DIRECT.linear_kernels, z, weight, table, impl)  # type: ignore[arg-type]
-    return _compute(kernels, z, weight, bias, table, dtype)
+    return _compute(kernels, z, weight, bias, table, "auto", dtype)
 
 
 @torch.library.custom_op("fta_core::linear_backward", mutates_args=())

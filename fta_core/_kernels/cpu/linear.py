@@ -214,6 +214,8 @@ class Linear:
     ) -> Gradients:
         plan = plan_backward(z.shape, weight.shape, table.layout, wanted)
         found = self.host.run(plan, z=z, weight=weight, grad=grad, rows=table.rows)
+        if wanted.bias and not plan.count:  # an empty ensemble, so the kernel had nothing to do
+            found["db"][...] = 0
         if wanted.weight and wanted.sparse:
             found["dw"] = gradient_rows(self.host, z, grad, table, weight.shape[-1])
         return Gradients(found["dz"], found.get("dw"), found.get("db"))
