@@ -4,7 +4,10 @@ import doctest
 import importlib
 import re
 
+import gymnasium as gym
+import numpy as np
 import pytest
+import torch
 from conftest import ROOT
 
 PAGES = [
@@ -85,11 +88,46 @@ def test_choosing_a_tiling(python):
     assert narrow < 0.8 < 0.95 < min(fixed)
 
 
-def test_a_short_mountain_car(python, tmp_path):
-    printed = python([ROOT / "examples/mountain_car.py", "--steps", 6000])
+def test_the_demo_draws_its_curves(python, tmp_path):
+    printed = python([ROOT / "examples/mountain_car.py", "--steps", 5100])
     assert re.search(r"FTA: .* -\d+\nReLU: .* -\d+", printed)
     assert (tmp_path / "mountain_car.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_a_short_cartpole(python):
-    assert 8 <= last_number(python([ROOT / "examples/sb3_cartpole.py", "--steps", 1200])) <= 500
+class Corridor(gym.Env):
+    """MountainCar's interface. The goal is 5 steps to the right, which takes a random walk 45."""
+
+    def reset(self, *, seed=None, options=None):
+        self.place = 0
+        return np.zeros(2, "float32"), {}
+
+    def step(self, action):
+        self.place = max(0, self.place + action - 1)
+        return np.float32([self.place / 5, 0]), -1.0, self.place == 5, False, {}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("activation", ["FTA", "ReLU"])
+def test_the_demos_agent_learns(activation, monkeypatch):
+    demo = importlib.import_module("examples.mountain_car")
+    monkeypatch.setattr(demo, "WARM_UP", 500)
+    monkeypatch.setattr(gym, "make", lambda *_, **__: Corridor())
+    monkeypatch.setattr(torch, "set_num_threads", lambda threads: None)
+    ends, returns = np.transpose(demo.train(activation, 2500, seed=0))
+    assert returns[ends <= 500].mean() < -25 and returns[-20:].mean() > -8
+
+
+def test_cartpole_is_learned(python):
+    """A random policy scores about 22, and an untrained one about 9."""
+    assert last_number(python([ROOT / "examples/sb3_cartpole.py", "--steps", 5000])) > 50
+
+
+def test_sarsa_reaches_the_goal(python):
+    assert last_number(python([ROOT / "examples/sarsa_mountain_car.py"])) < 160
+
+
+def test_pendulum_scores_each_agent(python):
+    printed = python([ROOT / "examples/sb3_pendulum.py", "--steps", 110, "--seeds", 1])
+    assert (
+        len(set(re.findall(r"return by seed: (-\d+)", printed))) >= 2 and printed.count("\n") == 4
+    )
