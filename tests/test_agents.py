@@ -195,7 +195,7 @@ def test_the_streams_of_digits():
 @pytest.mark.parametrize(("optimizer", "rate"), [("sgd", 0.03), ("sparse-adam", 0.003)])
 def test_the_rate_is_chosen_on_other_seeds_and_a_task_is_learned(optimizer, rate):
     layer = Layer(bound=3, norm=True)
-    config = Forgetting("classes", layer, (1e-9, rate), None, optimizer, tuning_seeds=1, steps=60)
+    config = Forgetting("classes", layer, (1e-9, rate), None, optimizer, tuning_seeds=1, steps=200)
     (log,) = forgetting.train(config, [0])
     assert log["learning_rate"] == [rate] and log["accuracy"][-1][-1] > 0.8
     assert log["tuning_accuracy"][1] != np.mean(log["accuracy"][-1])
