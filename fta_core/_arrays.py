@@ -45,7 +45,7 @@ def shape_error(name: str, x: Array, expected: tuple[int | None, ...]) -> ValueE
 
 def check_axis(axis: int, ndim: int) -> int:
     """The axis, counted from 0."""
-    if not hasattr(axis, "__index__"):
+    if not (isinstance(axis, int) or hasattr(axis, "__index__")):
         raise TypeError(f"axis must be an integer, got {axis!r}")
     if not -ndim <= axis < ndim:
         raise ValueError(f"axis {axis} is out of range for an input with {ndim} dimensions")

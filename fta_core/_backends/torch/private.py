@@ -28,6 +28,14 @@ def active_transforms() -> list[str]:
     return [level.key().name for level in _interpreters()]
 
 
+def dynamo_is_exporting() -> bool:
+    """In torch 2.7, a strict export does not set the public flag."""
+    try:
+        return bool(torch._dynamo.symbolic_convert.InstructionTranslator.current_tx().export)
+    except AttributeError:
+        return False
+
+
 def is_counting_flops() -> bool:
     stack = getattr(torch.utils._python_dispatch, "_get_current_dispatch_mode_stack", list)
     return any("FlopCounter" in type(mode).__name__ for mode in stack())
