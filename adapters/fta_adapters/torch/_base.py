@@ -39,7 +39,7 @@ class TiledModule(Tiled, nn.Module):
         return _record.encode(self._spec.to_bytes() if self._spec else b"")
 
     def _take(self, record: Tensor) -> None:
-        if record.is_meta:
+        if record.is_meta or torch.equal(torch.func.debug_unwrap(record).cpu(), self._new_record()):
             return
         if packed := _record.decode(record):
             self._load(packed)

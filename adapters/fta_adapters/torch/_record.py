@@ -29,8 +29,7 @@ def decode(record: Tensor) -> bytes:
     rounding = torch.finfo(record.dtype).eps if record.is_floating_point() else 0
     is_whole = ((values - digits).abs() <= 15 * max(4 * rounding, 2**-16)).all()
     if values.ndim and len(values) % 2 == 0 and is_whole:
-        octets = (16 * digits[::2] + digits[1::2]).clamp(0, 255).to(torch.uint8)
-        packed = bytes(torch.func.debug_unwrap(octets).tolist())
+        packed = bytes((16 * digits[::2] + digits[1::2]).clamp(0, 255).to(torch.uint8).tolist())
         if packed[-4:] == _checksum(packed[:-4]):
             return packed[:-4]
     raise ValueError("the record is damaged, or is a blend of two different tilings")
