@@ -38,8 +38,10 @@ def diagnose(layers: Mapping[str, Tiled], run: Run, batches: Iterable[Batch]) ->
         raise ValueError("the model has no FTA layer")
     tallies: dict[str, dict[int, Tally]] = {}
     for name, rows in _calls(run, batches):
-        widths = tallies.setdefault(name, {})
-        widths.setdefault(rows.shape[1], Tally(layers[name]._ready_spec())).add(rows)
+        widths, width = tallies.setdefault(name, {}), rows.shape[1]
+        if width not in widths:
+            widths[width] = Tally(layers[name]._ready_spec())
+        widths[width].add(rows)
     if not tallies:
         raise ValueError("no values reached an FTA layer")
     return Reports(
