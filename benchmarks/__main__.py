@@ -3,7 +3,7 @@
 import argparse
 import os
 
-from . import activation, bypasses, dqn, fused, in_jax, tables, training
+from . import activation, bypasses, dqn, edges, fused, in_jax, tables, training
 from .measure import isolated, markdown
 
 SUITES = {
@@ -18,13 +18,17 @@ SUITES = {
     "fused-memory": fused.memory,
     "tiles": fused.against_tiles,
     "crossover": fused.crossover,
+    "edges": edges.in_torch,
+    "edges-tensorflow": edges.on_tensorflow,
+    "edges-jax": edges.on_jax,
     "keras-fused": fused.in_keras,
     "jax-fused": in_jax.fused,
     "training-torch": training.in_torch,
     "training-tensorflow": training.on_tensorflow,
     "training-jax": training.on_jax,
     "online": training.online,
-    "tables": tables.accuracy,
+    "tables-regression": tables.regression,
+    "tables-classification": tables.classification,
     "tables-speed": tables.speed,
     "bypasses": bypasses.speed,
     "dqn": dqn.speed,

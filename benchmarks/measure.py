@@ -58,7 +58,7 @@ def markdown(rows: Mapping[str, Mapping[str, float]], corner: str) -> str:
     for label, row in rows.items():
         ours = row[columns[0]]
         if "%" in corner:  # scores, whose ratio says nothing
-            lines.append([label, *(f"{row[c]:.1f}" for c in columns)])
+            lines.append([label, *(f"{row[c]:.2f}" for c in columns)])
             continue
         cells = [f"{row[c]:,.0f} ({row[c] / ours:.2f}×)" if c in row else "" for c in columns[1:]]
         lines.append([label, f"{ours:,.0f}", *cells])

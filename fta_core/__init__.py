@@ -2,7 +2,9 @@
 
 from ._activation import fta, fta_vjp, overflow, ta
 from ._linear import fta_linear, fta_matmul, fta_matmul_vjp
+from ._position import tile_position
 from ._ranges.diagnose import Tally, diagnose
+from ._ranges.edges import fit_edges
 from ._ranges.report import Report
 from ._sparse import fta_sparse
 from ._spec import Spec, Tilings
@@ -19,6 +21,7 @@ __all__ = [
     "Tiling",
     "Tilings",
     "diagnose",
+    "fit_edges",
     "fta",
     "fta_linear",
     "fta_matmul",
@@ -27,9 +30,11 @@ __all__ = [
     "fta_vjp",
     "overflow",
     "ta",
+    "tile_position",
 ]
 
 # This is how `tf.autograph.experimental.do_not_convert` marks a function, which would need
 # TensorFlow imported. Nothing here branches on a tensor, and AutoGraph warns as it converts.
-for _function in fta, fta_linear, fta_matmul, fta_matmul_vjp, fta_sparse, fta_vjp, overflow, ta:
-    vars(_function)["autograph_info__"] = None
+for _name in __all__:
+    if _name.islower():  # the functions
+        vars(globals()[_name])["autograph_info__"] = None

@@ -1,7 +1,9 @@
 """The reference on whole arrays, in a library's own operations."""
 
+import math
+
 from . import _reference
-from ._arrays import cast, shape
+from ._arrays import as_matrix, cast, shape
 from ._table import Table, all_tiles
 from ._types import Array, Namespace
 
@@ -24,6 +26,25 @@ def tangent(xp: Namespace, z: Array, direction: Array, table: Table) -> Array:
     factor = by_row(xp, direction, table, 1)
     terms = _reference.times_slopes(xp, by_row(xp, z, table, 1), all_tiles(table), factor)
     return like_input(xp, terms, z, table.layout.k)
+
+
+def position(xp: Namespace, z: Array, edges: Array, gaps: Array | None, features: Array) -> Array:
+    """``features`` counts from 0 to d − 1. One whose edges are out of order gives NaN."""
+    # In TensorFlow, flatten the leading axes: TFLite can broadcast only a few.
+    x = as_matrix(xp, z) if hasattr(xp, "runtime_shape") else z
+    passed = xp.astype(edges[:, 1:-1] <= x[..., None], xp.int32)
+    tile = xp.astype(xp.sum(passed, axis=-1, dtype=xp.int32), features.dtype)
+    places = xp.reshape(features * edges.shape[1] + tile, (-1,))
+    flat = xp.reshape(edges, (-1,))
+    left, right = (xp.reshape(xp.take(flat, places + side), shape(xp, x)) for side in (0, 1))
+    gaps = xp.zeros_like(edges[:, 0]) if gaps is None else gaps
+    out = _reference.position(xp, x, left, right, xp.astype(tile, z.dtype), gaps)
+    return xp.reshape(xp.where(are_in_order(xp, edges), out, math.nan), shape(xp, z))
+
+
+def are_in_order(xp: Namespace, edges: Array) -> Array:
+    """For each feature, whether its edges are finite and never fall."""
+    return xp.all(_reference.are_in_order(edges[:, :-1], edges[:, 1:]), axis=-1)
 
 
 def by_row(xp: Namespace, x: Array, table: Table, last: int) -> Array:

@@ -56,3 +56,29 @@ def overflow(xp: Namespace, z: Array, low: Array, high: Array) -> Array:
     inside = xp.where(xp.isnan(z), math.nan, xp.zeros_like(z))
     sides = xp.where(z < low, low - z, inside), xp.where(z > high, z - high, inside)
     return xp.stack(sides, axis=-1)
+
+
+def position(xp: Namespace, z: Array, left: Array, right: Array, tile: Array, gap: Array) -> Array:
+    """z's position in tiles, given the number and the edges of the tile that is nearest to it.
+
+    NaN stays NaN, or becomes −inf where ``gap`` is above 0.
+    """
+    zero, width = xp.zeros_like(z), width_around(xp, z, left, right)
+    if_nan = xp.where(gap > 0.0, -math.inf, zero + math.nan)
+    outside = xp.where(right <= z, 1.0, xp.where(xp.isnan(z), if_nan, zero))
+    return tile + xp.where(width > 0.0, per_width(xp, z - left, width), outside)
+
+
+def width_around(xp: Namespace, z: Array, left: Array, right: Array) -> Array:
+    """The width of the tile if it holds z, and otherwise 0."""
+    return xp.where((left <= z) & (z < right), right - left, 0.0)
+
+
+def per_width(xp: Namespace, x: Array, width: Array) -> Array:
+    """``x / width``, or 0 where the width is. Both sides are guarded, to keep gradients finite."""
+    return xp.where(width > 0.0, x, 0.0) / xp.where(width > 0.0, width, 1.0)
+
+
+def are_in_order(left: Array, right: Array) -> Array:
+    """Whether two neighbouring edges do not fall, and are a finite distance apart."""
+    return (left <= right) & (right - left < math.inf)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from ._ranges.fit import Sample
+from ._ranges.fit import Sample, check_coverage, fit_range
 from ._types import Ramp
 from .data import Data, column_names, examples
 
@@ -95,15 +95,26 @@ class Tiling:
         Tiling(low=25.0, high=75.0, tiles=8, eta=6.25, ramp='continuous')
         """
         cls(0, 1, tiles, ramp=ramp)  # check the settings before the data is read
-        if not 0 < coverage <= 1:
-            raise ValueError(f"coverage must be above 0 and at most 1, got {coverage}")
+        check_coverage(coverage)
         sample = Sample()
         for rows in examples(z, axis):
             sample.add(rows if per_feature else rows.reshape(-1, 1))
-        low, high = sample.bounds(tiles, coverage, dtype, column_names(z) if per_feature else ["z"])
+        columns = sample.columns(column_names(z) if per_feature else ["z"])
+        low, high = np.transpose([fit_range(*column, tiles, coverage, dtype) for column in columns])
         if per_feature:
             return cls(low, high, tiles, ramp=ramp)
         return cls(low[0], high[0], tiles, ramp=ramp)
+
+    @classmethod
+    def of_positions(
+        cls, tiles: int = 20, eta: ArrayLike | None = None, ramp: Ramp = "continuous"
+    ) -> "Tiling":
+        """The tiling for what `tile_position` gives: [0, k], so that η is measured in tiles.
+
+        >>> Tiling.of_positions(4)
+        Tiling(low=0.0, high=4.0, tiles=4, eta=1.0, ramp='continuous')
+        """
+        return cls(0, tiles, tiles, eta, ramp)
 
     def __repr__(self) -> str:
         return self._text
@@ -173,8 +184,8 @@ def _is_learned(value: object) -> bool:
 def _finite(name: str, value: ArrayLike) -> NDArray[np.float64]:
     if _is_learned(value):
         raise TypeError(
-            f"{name} expects a gradient, but a tiling is constant. To learn the range, put a "
-            "learned scale and shift before FTA. To take today's value, pass a detached copy."
+            f"{name} expects a gradient, but a tiling is constant. To learn the range, pass "
+            "learned edges to tile_position. To take today's value, pass a detached copy."
         )
     array = np.asarray(value.tolist() if hasattr(value, "tolist") else value)
     if array.dtype.kind not in "iuf" or array.ndim > 1 or array.size == 0:

@@ -37,6 +37,8 @@ def to_numpy(z: Array) -> np.ndarray:
     """Any library's array, from any device. A table's missing values become NaN."""
     if _is(z, "pandas", "DataFrame", "Series"):
         return _from_pandas(z)
+    if _is(z, "keras", "Variable"):
+        return to_numpy(z.value)
     if _is(z, "torch", "Tensor"):
         z = z.resolve_neg()
         return (z.float() if str(z.dtype) == "torch.bfloat16" else z).numpy(force=True)

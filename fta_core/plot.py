@@ -8,30 +8,47 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ._activation import fta, ta
+from ._position import tile_position
 from ._ranges.diagnose import diagnose
+from ._ranges.edges import tiling_for
+from ._spec import as_spec
 from ._tiling import Tiling
-from .data import Data, examples
+from ._types import Array
+from .data import Data, examples, to_numpy
 
 MAX_PANELS = 32
 
 
-def tiles(tiling: Tiling, etas: Sequence[float] | None = None, feature: int = 0) -> Figure:
+def tiles(
+    tiling: Tiling | None = None,
+    etas: Sequence[float] | None = None,
+    feature: int = 0,
+    *,
+    edges: Array | None = None,
+) -> Figure:
     """A panel per tile, with TA and with FTA at each η: by default the tiling's, and half of it.
 
-    ``feature`` picks the bounds of a per-feature tiling.
+    ``feature`` picks the bounds of a per-feature tiling, or a row of ``edges``. With edges, the
+    tiling and η are those of the positions, as in `diagnose`.
     """
-    if tiling.tiles > MAX_PANELS:
-        raise ValueError(f"at most {MAX_PANELS} tiles get a panel each, got {tiling.tiles}")
-    t = _of_feature(tiling, feature)
+    t, row = _of_feature(tiling, edges, feature)
+    if t.tiles > MAX_PANELS:
+        raise ValueError(f"at most {MAX_PANELS} tiles get a panel each, got {t.tiles}")
     etas = np.unique(np.multiply(t.eta, [0.5, 1]) if etas is None else etas).tolist()
-    margin = 1.2 * np.max([t.delta, *etas])
-    z = np.linspace(t.edges[0] - margin, t.edges[-1] + margin, 4001)
-    curves = {f"FTA, η = {eta:.3g}": fta(z, replace(t, eta=eta), flatten=False) for eta in etas}
+    if row is None:
+        margin = 1.2 * np.max([t.delta, *etas])
+        z = tiled = np.linspace(t.edges[0] - margin, t.edges[-1] + margin, 4001)
+    else:  # as many points in each tile, however narrow, and a margin at each end
+        margin = (row[-1] - row[0]) / 10
+        corners = np.r_[row[0] - margin, row, row[-1] + margin]
+        z = np.interp(np.linspace(0, len(corners) - 1, 4001), range(len(corners)), corners)
+        tiled = tile_position(z, row)
+    curves = {f"FTA, η = {x:.3g}": fta(tiled, replace(t, eta=x), flatten=False) for x in etas}
 
     size = (7, 1.2 + 0.8 * t.tiles)
     figure = plt.figure(figsize=size, layout="constrained")
     panels = figure.subplots(t.tiles, sharex=True, sharey=True, squeeze=False)[:, 0]
-    for j, (panel, hard) in enumerate(zip(panels, ta(z, t, flatten=False).T, strict=True)):
+    for j, (panel, hard) in enumerate(zip(panels, ta(tiled, t, flatten=False).T, strict=True)):
         panel.fill_between(z, hard, color="0.85", linewidth=0, label="TA")
         for n, (label, values) in enumerate(curves.items()):
             panel.plot(z, values[:, j], ("-", "--", ":")[n % 3], label=label)
@@ -42,12 +59,27 @@ def tiles(tiling: Tiling, etas: Sequence[float] | None = None, feature: int = 0)
     return figure
 
 
-def histogram(z: Data, tiling: Tiling, feature: int | None = None, axis: int = -1) -> Figure:
-    """The share of inputs in each tile and on each side of the range, for one feature or all."""
+def histogram(
+    z: Data,
+    tiling: Tiling | None = None,
+    feature: int | None = None,
+    axis: int = -1,
+    *,
+    edges: Array | None = None,
+    gaps: Array | None = None,
+) -> Figure:
+    """The share of inputs in each tile and on each side of the range, for one feature or all.
+
+    The other arguments are those of `diagnose`.
+    """
     if feature is not None:
-        z = (rows[:, [feature]] for rows in examples(z, axis))
-        tiling, axis = _of_feature(tiling, feature), -1
-    report, k = diagnose(z, tiling, axis), tiling.tiles
+        z, axis = (rows[:, [feature]] for rows in examples(z, axis)), -1
+        tiling, edges = _of_feature(tiling, edges, feature)
+        gaps = None if gaps is None else to_numpy(gaps)[[feature]]
+    report = diagnose(z, tiling, axis, edges=edges, gaps=gaps)
+    k = len(report.occupancy)
+    places = tiling.edges if edges is None and tiling else to_numpy(edges).squeeze()
+    is_shared = places.ndim == 1  # otherwise the tiles are numbered
     figure = plt.figure(figsize=(7, 3), layout="constrained")
     axes = figure.subplots()
     axes.bar(np.arange(k) + 0.5, report.occupancy, 0.9)
@@ -55,17 +87,22 @@ def histogram(z: Data, tiling: Tiling, feature: int | None = None, axis: int = -
     sides = [-gap, k + gap]
     axes.bar(sides, [report.below, report.above], 0.6 * gap, color="C3")
     marks = np.unique(np.linspace(0, k, 5).round().astype(int))
-    names = [f"{x:.3g}" for x in (marks if tiling.features else tiling.edges[marks])]
+    names = [f"{x:.3g}" for x in (places[marks] if is_shared else marks)]
     axes.set_xticks([sides[0], *marks, sides[1]], ["below", *names, "above"])
     axes.yaxis.set_major_formatter("{x:.0%}")
-    axes.set(xlabel="tile" if tiling.features else "z", ylabel="share of inputs")
+    axes.set(xlabel="z" if is_shared else "tile", ylabel="share of inputs")
     axes.set_title(report.advice, fontsize="medium")
     axes.spines[["top", "right"]].set_visible(False)
     return figure
 
 
-def _of_feature(t: Tiling, feature: int) -> Tiling:
-    if t.features is None:
-        return t
-    low, high, eta = np.array([t.low, t.high, t.eta])[:, feature]
-    return Tiling(low, high, t.tiles, eta, t.ramp)
+def _of_feature(
+    tiling: Tiling | None, edges: Array | None, feature: int
+) -> tuple[Tiling, np.ndarray | None]:
+    """One feature's tiling, and its edges if there are any."""
+    edges = None if edges is None else to_numpy(edges)
+    (t,) = as_spec(tiling_for(tiling, edges)).tilings
+    if t.features is not None:
+        low, high, eta = np.array([t.low, t.high, t.eta])[:, feature]
+        t = Tiling(low, high, t.tiles, eta, t.ramp)
+    return t, edges[feature] if edges is not None and edges.ndim > 1 else edges

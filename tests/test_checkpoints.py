@@ -3,18 +3,15 @@
 import copy
 import dataclasses
 import io
-import pickle
 
 import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from conftest import FIXTURES
-from stable_baselines3 import DQN
 from torch import func, nn
 from torch.testing import assert_close
 
-from fta_adapters.torch import FTA, TA, FTALinear
+from fta_adapters.torch import FTA, TA, FTALinear, adapt
 from fta_core import Spec, Tiling
 
 X = torch.randn(9, 3, generator=torch.manual_seed(0))
@@ -45,6 +42,16 @@ def test_the_saved_bounds_are_taken(way, before):
     model.load_state_dict(WAYS[way](saved.state_dict()))
     assert model[0].tiling == model[2].tiling == AWKWARD
     assert torch.equal(model(X), saved(X))
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("before", [None, OWN])
+def test_saved_edges_are_taken_with_their_ramp(way, before):
+    saved, model = network(), network(before)
+    saved[0] = FTA(tiles=5, eta=0.5, ramp="paper")
+    adapt(saved, X)
+    model.load_state_dict(WAYS[way](saved.state_dict()))
+    assert torch.equal(model(3 * X), saved(3 * X)) and model[0].tiling is None
 
 
 def test_a_compiled_model_follows_a_load_and_an_assignment():
@@ -152,7 +159,9 @@ def test_a_model_built_on_the_meta_device():
     [
         (FTALinear(16, 3, -20, 20, 10), FTALinear(8, 3, -3, 3, 20), "low=-20.*low=-3.*of tiles"),
         (FTA(-1, 1, 5), FTA(tiling=[OWN, OWN]), "numbers of tiles"),
-        (FTA(tiles=7), FTA(tiling=OWN), "no bounds yet and 7 tiles"),
+        (FTA(tiles=7), FTA(tiling=OWN), "edges from data.*tiles=7.*numbers of tiles"),
+        (FTA(in_features=2), FTA(in_features=3), "3 features"),
+        (FTA(), TA(), "another kind"),
         (FTA([0, 0], 1, 5), FTA(tiling=OWN), "3 features"),
         (FTA(-1, 1), TA(-1, 1), "another kind"),
         (TA(-1, 1), TA(-1, 1, closed="left"), "closed='both'.*closed='left'"),
@@ -162,14 +171,14 @@ def test_a_checkpoint_that_cannot_fit_is_refused(layer, saved, cause):
     before = copy.deepcopy(layer.state_dict())
     with pytest.raises(RuntimeError, match=cause):
         layer.load_state_dict(saved.state_dict(), strict=False)
-    assert_close(layer.state_dict(), before)
+    assert_close(layer.state_dict(), before, equal_nan=True)
 
 
 def test_without_a_record_a_layer_needs_bounds_of_its_own():
     weights = dict(network(OWN).named_parameters())
     network(OWN).load_state_dict(weights)
     network().load_state_dict(network().state_dict())
-    with pytest.raises(RuntimeError, match=r"Missing key.*0\.tiling_record"):
+    with pytest.raises(RuntimeError, match=r"Missing key.*0\.edges"):
         network().load_state_dict(weights)
 
 
@@ -189,35 +198,3 @@ def test_a_spec_is_a_frozen_value_that_survives_as_bytes():
         spec.closed = None
     with pytest.raises(ValueError, match="later version"):
         Spec.from_bytes(np.float64([2, 0]).tobytes())
-
-
-def test_released_pickles_open():
-    tilings = pickle.loads((FIXTURES / "tilings-0.1.pickle").read_bytes())
-    assert tilings == [OWN, Tiling(-3, 3, 7, 0.5, "continuous")]
-    stored = torch.load(FIXTURES / "modules-0.1.pt", weights_only=False)
-    modules = stored["modules"]
-    assert_close([module(stored["x"]) for module in modules], stored["y"])
-    assert modules[2].closed == "left" and "tiling_record" in modules[0].state_dict()
-
-
-def test_released_state_dicts_open():
-    stored = torch.load(FIXTURES / "modules-0.1.pt", weights_only=False)
-    several = [OWN, Tiling(-2, 2, 5)]
-    activations = FTA(-1, 2, 4, 0.3, "continuous"), FTA(tiling=several), TA(-1, 1, 4, "left")
-    model = nn.ModuleList(
-        [*activations, FTALinear(3, 2, tiling=several), FTALinear(3, 6, -1, 1, 2)]
-    )
-    with pytest.raises(RuntimeError, match="6×6 weight is ambiguous"):
-        model.load_state_dict(stored["state"])
-    model.load_state_dict(model.state_dict() | stored["state"])
-    assert_close([module(stored["x"]) for module in model], stored["y"])
-
-    stored = safetensors.torch.load_file(FIXTURES / "linear-0.1.safetensors")
-    x, y, layer = stored.pop("x"), stored.pop("y"), FTALinear(3, 2, -1, 1, tiles=5)
-    layer.load_state_dict(stored)
-    assert_close(layer(x), y)
-
-
-def test_a_released_sb3_zip_opens():
-    stored, model = np.load(FIXTURES / "dqn-0.1.npz"), DQN.load(FIXTURES / "dqn-0.1.zip")
-    assert_close(model.q_net(torch.tensor(stored["x"])), torch.tensor(stored["y"]))

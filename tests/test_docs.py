@@ -15,7 +15,7 @@ PAGES = [
     for p in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
     if "```python" in p.read_text("utf-8")
 ]
-MODULES = "_activation", "_linear", "_sparse", "_spec", "_tiling"
+MODULES = "_activation", "_linear", "_position", "_ranges.edges", "_sparse", "_spec", "_tiling"
 
 
 CHECKED_PRINT = """
@@ -76,6 +76,11 @@ def test_keras_digits(python):
 def test_keras_table(python):
     printed = python([ROOT / "examples/keras_table.py"], KERAS_BACKEND="tensorflow")
     assert "same bits" in printed and last_number(printed) > 0.93
+
+
+def test_keras_dqn(python):
+    printed = python([ROOT / "examples/keras_dqn.py", "--steps", 6000], KERAS_BACKEND="tensorflow")
+    assert "same Q values, after 5000 updates" in printed and last_number(printed) > 100
 
 
 def test_flax(python):

@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from fta_adapters.sklearn import FTATransformer
 from fta_adapters.torch import FTA, TA, FTALinear, adapt, diagnose
-from fta_core import Tiling, fta, ta
+from fta_core import Tiling, fit_edges, fta, ta, tile_position
 
 X = (np.random.default_rng(0).standard_normal((600, 3)) * [1e-4, 1, 1e5]).astype("float32")
 TABLE = pd.DataFrame(
@@ -108,7 +108,7 @@ def test_each_layer_adapts(kind):
         with pytest.raises(RuntimeError, match="no bounds yet"):
             layer(torch.tensor(X))
         layer.adapt(DATA[kind]())
-        assert layer.tiling == Tiling.from_data(X, 7, per_feature=True)
+        assert_array_equal(layer.edges, fit_edges(X, 7))
 
 
 class Backwards(nn.Module):
@@ -128,12 +128,10 @@ def test_a_model_adapts_in_the_order_that_it_runs(kind):
     torch.manual_seed(0)
     model = Backwards()
     adapt(model, DATA[kind](), batch_size=250)
-    assert model.training and model.unused.tiling is None and model.given.tiling.low == -9
-    assert model.first.tiling == Tiling.from_data(X, per_feature=True)
+    assert model.training and not len(model.unused.edges) and model.given.tiling.low == -9
+    assert_array_equal(model.first.edges, fit_edges(X))
     hidden = model.eval().middle(model.first(torch.tensor(X)))
-    assert_allclose(
-        model.last.tiling.edges, Tiling.from_data(hidden, 20, 0.99, True).edges, 0, 1e-6
-    )
+    assert_allclose(model.last.edges, fit_edges(hidden), 0, 1e-6)
     assert diagnose(model, DATA[kind]())["last"].above < 0.01
 
 
@@ -142,29 +140,29 @@ def test_a_failed_adapt_changes_nothing():
     nn.init.constant_(model.middle[1].weight, torch.nan)
     with pytest.raises(ValueError, match=r"(?s)no finite value.*layer 'last'"):
         adapt(model, X)
-    assert model.first.tiling is model.last.tiling is None
+    assert not len(model.first.edges) and model.last.edges.isnan().all()
 
 
 def test_an_untrained_batch_norm_gives_what_training_will():
     model = nn.Sequential(nn.BatchNorm1d(2), FTA())
     before = copy.deepcopy(model[0].state_dict())
     adapt(model, X[:, 1:])
-    assert_allclose(model[1].tiling.high, 2.6, atol=0.6)
-    assert "fits" in diagnose(model, X[:, 1:])["1"].advice and model[0].track_running_stats
+    assert_allclose(model[1].edges[:, -1], 2.6, atol=0.6)
+    assert "edges fit" in diagnose(model, X[:, 1:])["1"].advice and model[0].track_running_stats
     torch.testing.assert_close(model[0].state_dict(), before)
 
 
 def test_a_frozen_layer_keeps_its_bounds():
     (base := FTALinear(3, 4).requires_grad_(False)).adapt(X)
     adapt(model := nn.Sequential(base, FTALinear(4, 1)), X / 2)
-    assert base.tiling == Tiling.from_data(X, per_feature=True) and model[1].tiling
+    assert np.array_equal(base.edges, fit_edges(X)) and model[1].edges.isfinite().all()
 
 
 def test_whole_numbers_reach_an_embedding_as_they_are():
     table = pd.DataFrame({"id": [0, 1, 2]})
     for first in nn.Embedding(3, 2), nn.Linear(1, 2):
         adapt(model := nn.Sequential(first, FTA()), table)
-        assert model[1].tiling.features == 2
+        assert len(model[1].edges) == 2
 
 
 def test_labels_stay_out_of_the_bounds():
@@ -176,14 +174,41 @@ def test_what_computes_in_float64_keeps_its_resolution():
     seconds, layer = 1.7e9 + np.arange(100.0)[:, None], FTALinear(1, 1, dtype=torch.float64)
     layer.adapt(seconds)
     transformer = FTATransformer().fit(seconds)
-    assert layer.tiling.high == transformer.tiling_.high == (1.7e9 + 99,)
+    assert layer.edges[0, -1] == transformer.edges_[0, -1] == 1.7e9 + 99
     assert transformer.transform(seconds.astype("float32")).dtype == np.float32
+
+
+def test_inputs_beyond_the_edges_keep_the_end_tile():
+    (layer := FTA(tiles=4)).adapt(X[:, 1:2])
+    far, transformer = np.float32([[-1e9], [np.finfo("float32").max]]), FTATransformer(4)
+    for out in layer(torch.tensor(far)), transformer.fit(X[:, 1:2]).transform(far):
+        assert out.tolist() == [[1, 0, 0, 0], [0, 0, 0, 1]]
+
+
+def test_nan_is_missing_only_where_the_data_had_gaps():
+    holed, z = np.float32([[0, 0], [1, 1], [np.nan, 2]]), np.full((1, 2), np.nan, "float32")
+    (layer := FTA(tiles=2)).adapt(holed)
+    dense, sparse = (FTATransformer(2, sparse_output=s).fit(holed) for s in (False, True))
+    for out in layer(torch.tensor(z)), dense.transform(z), sparse.transform(z).toarray():
+        assert_array_equal(out, [[0, 0, np.nan, np.nan]])
+
+    model, x = nn.Sequential(FTALinear(2, 4), FTALinear(4, 1)), torch.tensor(holed)
+    adapt(model, holed)
+    model(x.requires_grad_()).sum().backward()
+    assert all(p.grad.isfinite().all() for p in (x, *model.parameters()))
+    assert diagnose(model, holed)["0"].missing == pytest.approx(1 / 6)
+
+
+def test_eta_is_measured_in_tiles():
+    (layer := FTA(tiles=4, eta=0.5)).adapt(np.float32([0, 4000]))
+    assert layer(torch.tensor([1250.0])).tolist() == [0.5, 1, 0, 0]
 
 
 def test_channels_adapt():
     layer, images = FTA(tiles=5, axis=1), X.reshape(50, 3, 4, 3)
     adapt(layer, images)
-    assert layer.tiling == Tiling.from_data(images, 5, per_feature=True, axis=1)
+    assert_array_equal(layer.edges, fit_edges(images, 5, axis=1))
+    assert layer(torch.tensor(images)).shape == (50, 15, 4, 3)
 
 
 @pytest.mark.parametrize(
@@ -191,15 +216,15 @@ def test_channels_adapt():
     [
         (lambda: FTA(-1, 1).adapt(X), ValueError, "build it without bounds"),
         (lambda: adapt(FTA(-1, 1), X), ValueError, "no FTA layer that was built without"),
-        (lambda: FTALinear(4, 1).adapt(X), ValueError, "3 features, but the input has 4"),
+        (lambda: FTALinear(4, 1).adapt(X), ValueError, "3 features, as its input has 4"),
         (lambda: FTA().adapt([X, X[:, :2]]), ValueError, "3 features, and another 2"),
         (lambda: FTA().adapt(iter([])), ValueError, "no values"),
         (lambda: adapt(FTA(), X[:, 0]), ValueError, "If it is a column"),
         (lambda: FTA(low=0), TypeError, "both low and high"),
         (lambda: FTA(tiles=0), ValueError, "tiles"),
         (lambda: FTA(tiles=5, tiling=Tiling(0, 1)), TypeError, "already sets tiles"),
-        (lambda: FTA(nn.Parameter(torch.zeros(())), 1), TypeError, "learned scale"),
-        (lambda: Tiling(0, [nn.Parameter(torch.ones(()))]), TypeError, "learned scale"),
+        (lambda: FTA(nn.Parameter(torch.zeros(())), 1), TypeError, "tile_position"),
+        (lambda: Tiling(0, [nn.Parameter(torch.ones(()))]), TypeError, "tile_position"),
     ],
 )
 def test_bad_calls(call, error, word):
@@ -226,9 +251,10 @@ def test_scikit_learns_checks(sparse_output):
 def test_the_transformer_is_the_same_fitting():
     dense = FTATransformer(4).set_output(transform="pandas").fit(TABLE)
     out = dense.transform(TABLE)
-    assert dense.tiling_ == Tiling.from_data(TABLE, 4, per_feature=True)
+    assert_array_equal(dense.edges_, fit_edges(TABLE, 4))
     assert list(out.columns[3:5]) == ["size_tile_3", "open_tile_0"]
-    assert_array_equal(out, fta(AS_NUMBERS, dense.tiling_))
+    positions = tile_position(AS_NUMBERS, dense.edges_, gaps=[0, 0, 1, 1, 1])
+    assert_array_equal(out, fta(positions, Tiling.of_positions(4)))
     with pytest.raises(ValueError, match="feature names should match"):
         dense.transform(TABLE.iloc[:, ::-1])
     sparse = FTATransformer(sparse_output=True).fit_transform(X)

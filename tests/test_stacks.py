@@ -17,11 +17,16 @@ from numpy.testing import assert_allclose, assert_array_equal
 from torch import nn
 
 from benchmarks import peers
-from fta_adapters.torch import FTA, TA, FTALinear
+from fta_adapters.torch import FTA, TA, FTALinear, adapt
 from fta_conformance import Settings, cases
 from fta_core import Tiling, fta, fta_matmul, fta_vjp, overflow
 
 SEVERAL = [Tiling([-1, 0], [1, 3], 5), Tiling(-2, 2, 5)]
+
+
+def with_edges(layer):
+    layer.adapt(np.float32([[-0.7, 0], [0.1, np.nan], [0.2, 0.5]]))
+    return layer
 
 
 @pytest.mark.slow
@@ -34,8 +39,9 @@ SEVERAL = [Tiling([-1, 0], [1, 3], 5), Tiling(-2, 2, 5)]
         TA(-1, 1, closed="left"),
         FTA.from_tiling(SEVERAL),
         FTALinear(2, 3, -1, 1),
+        with_edges(FTA()),
     ],
-    ids=["paper", "continuous", "one-hot", "several", "fused"],
+    ids=["paper", "continuous", "one-hot", "several", "fused", "edges"],
 )
 def test_onnx(layer, tmp_path):
     path, shapes = tmp_path / "model.onnx", ({0: torch.export.Dim("batch")},)
@@ -60,11 +66,37 @@ def train(model, x, y):
         optimizer.step()
 
 
+def adapted_on(data):
+    torch.manual_seed(0)
+    adapt(model := nn.Sequential(FTA(tiles=5), nn.Linear(15, 4), FTALinear(4, 1)).double(), data)
+    return model
+
+
 def ddp_worker(rank, folder):
+    from torch.distributed.checkpoint.state_dict import (
+        StateDictOptions,
+        get_model_state_dict,
+        set_model_state_dict,
+    )
+
     torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
     model, x, y = model_and_data()
-    train(nn.parallel.DistributedDataParallel(model), x[rank::2], y[rank::2])
+    train(given := nn.parallel.DistributedDataParallel(model), x[rank::2], y[rank::2])
     torch.save(model.state_dict(), folder / f"{rank}.pt")
+
+    first, own = (adapted_on(x[shard::2]) for shard in (0, rank))
+    together = nn.parallel.DistributedDataParallel(own)
+    assert torch.equal(together(x), first(x))
+    (together(x) + together(x)).sum().backward()  # each forward pass overwrites the buffers
+
+    options = StateDictOptions(full_state_dict=True)
+    for wrapped in together, torch.compile(adapted_on(x), backend="eager"):
+        set_model_state_dict(wrapped, get_model_state_dict(first), options=options)
+        torch.testing.assert_close(wrapped(x), first(x))
+    other = model_and_data()[0]
+    other[1].tiling = Tiling(-2, 3, 5)
+    set_model_state_dict(given, get_model_state_dict(other), options=options)
+    assert torch.equal(given(x), other(x))
     torch.distributed.destroy_process_group()
 
 
@@ -93,7 +125,7 @@ def sharded_worker(rank, folder):
     assert 0.9 < late.weight.full_tensor().abs().max() * 80**0.5 <= 1
 
     whole, tiling = x[:, :2].clone().requires_grad_(), SEVERAL[0]
-    for function in FTA(tiling=tiling), partial(overflow, tiling=tiling):
+    for function in FTA(tiling=tiling), with_edges(FTA()), partial(overflow, tiling=tiling):
         spread = distribute_tensor(whole.detach(), mesh, [Shard(0)]).requires_grad_()
         outs = function(spread), function(whole)
         grads = [
@@ -182,7 +214,8 @@ def test_tflite(python):
 
         several = FTALayer.from_tiling([Tiling([-1, 0], [1, 3], 5), Tiling(-2, 2, 5)])
         smooth, one_hot = FTALayer(-1, 1, ramp="continuous"), TALayer(-1, 1, 20, "left")
-        exact = FTALayer(-1, 1), smooth, one_hot, several
+        (adapted := FTALayer()).adapt(np.float32([[-0.7, 0], [0.1, np.nan], [0.2, 0.5]]))
+        exact = FTALayer(-1, 1), smooth, one_hot, several, adapted
         x = keras.Input((3, 2), name="x")
         outputs = {f"y{n}": f(x) for n, f in enumerate([*exact, FTADense(2, -1, 1)])}
         model = keras.Model(x, outputs)
@@ -196,7 +229,7 @@ def test_tflite(python):
         for batch in z, z[:1]:
             got, want = run(x=batch), model(batch)
             for name in outputs:
-                np.testing.assert_allclose(got[name], want[name], 0, 1e-6 if name == "y4" else 0)
+                np.testing.assert_allclose(got[name], want[name], 0, 1e-6 if name == "y5" else 0)
     """
     python(code, KERAS_BACKEND="tensorflow")
 

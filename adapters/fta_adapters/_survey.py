@@ -8,7 +8,7 @@ from fta_core import Report, Tally
 from fta_core.data import Data, to_numpy
 
 from ._batches import Batch, Batches
-from ._tiled import Tiled
+from ._tiled import Fit, Tiled
 
 BATCH_SIZE = 1024
 
@@ -40,7 +40,7 @@ def diagnose(layers: Mapping[str, Tiled], run: Run, batches: Iterable[Batch]) ->
     for name, rows in _calls(run, batches):
         widths, width = tallies.setdefault(name, {}), rows.shape[1]
         if width not in widths:
-            widths[width] = Tally(layers[name]._ready_spec())
+            widths[width] = _tally(layers[name])
         widths[width].add(rows)
     if not tallies:
         raise ValueError("no values reached an FTA layer")
@@ -49,6 +49,13 @@ def diagnose(layers: Mapping[str, Tiled], run: Run, batches: Iterable[Batch]) ->
         for name, widths in tallies.items()
         for width, tally in widths.items()
     )
+
+
+def _tally(layer: Tiled) -> Tally:
+    settings = layer._current()
+    if settings.on_edges:
+        return Tally(settings.spec, edges=layer.edges, gaps=layer.gaps)
+    return Tally(settings.spec)
 
 
 def adapt(
@@ -61,26 +68,27 @@ def adapt(
             "the model has no FTA layer that was built without bounds and is not frozen"
         )
     batches = Batches(data, batch_size, reread=len(layers) > 1)
-    unfinished = {name: layer._spec for name, layer in layers.items()}  # to put back
+    fits: dict[str, Fit] = {}
     try:
         for layer in layers.values():
-            layer._spec = layer._stand_in()  # so that the model can run
+            layer._trial = Fit(layer._settings_on_edges())  # so that the model can run
         order = list(layers)
         if len(layers) > 1:
             order = list(dict.fromkeys(n for n, _ in _calls(run, batches) if n in layers))
             if not order:
                 raise ValueError("no values reached a layer that was built without bounds")
         for name in order:
-            inputs = _inputs_of(name, run, batches)
+            inputs, layer = _inputs_of(name, run, batches), layers[name]
             try:
-                layers[name]._fit(inputs, coverage, -1)
+                fits[name] = layer._trial = layer._fit(inputs, coverage, -1)
             except Exception as error:
                 error.add_note(f"This came while adapting layer {name!r}. No layer has changed.")
                 raise
-        unfinished = {name: spec for name, spec in unfinished.items() if name not in order}
     finally:
-        for name, spec in unfinished.items():
-            layers[name]._spec = spec
+        for layer in layers.values():
+            layer._trial = None
+    for name, fit in fits.items():
+        layers[name]._take(fit)
 
 
 def _inputs_of(layer: str, run: Run, batches: Iterable[Batch]) -> Iterator[np.ndarray]:

@@ -1,29 +1,76 @@
-"""What the layers of every framework share: how they get, change and reload their tiling."""
+"""What the layers of every framework share: how they get, change and reload their tiling.
 
-from dataclasses import dataclass, replace
+Bounds that the user gives are settings. Edges that come from data are weights: the layer tiles
+each input's position among them, and the framework saves and moves them like any other weight.
+"""
 
+import functools
+from dataclasses import dataclass
+
+import numpy as np
 from numpy.typing import ArrayLike
 
-from fta_core import Closed, Ramp, Spec, Tiling, Tilings
-from fta_core.data import Data
+from fta_core import Closed, Ramp, Spec, Tiling, Tilings, fit_edges, tile_position
+from fta_core.data import Data, to_numpy
+
+from ._batches import Batch
+
+# A record that starts with this number tiles positions. One that starts with 1 is a bare `Spec`.
+_ON_EDGES = np.array(2, "<f8").tobytes()
+
+
+@dataclass(frozen=True)
+class Settings:
+    """All that decides a layer's function, apart from its weights."""
+
+    spec: Spec
+    on_edges: bool = False  # whether the spec tiles positions among edges, and not raw inputs
+
+    def __str__(self) -> str:
+        return f"edges from data, tiled by {self.spec}" if self.on_edges else str(self.spec)
+
+    def to_bytes(self) -> bytes:
+        """The record that checkpoints hold. docs/checkpoints.md has the format."""
+        return _ON_EDGES * self.on_edges + self.spec.to_bytes()
+
+    @staticmethod
+    @functools.lru_cache(maxsize=16)
+    def from_bytes(record: bytes) -> "Settings":
+        spec = Spec.from_bytes(record.removeprefix(_ON_EDGES))
+        return Settings(spec, record.startswith(_ON_EDGES))
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """The settings of a layer that takes its bounds from data."""
+    """The arguments of a layer that was built without bounds."""
 
     tiles: int
     eta: float | tuple[float, ...] | None
     ramp: Ramp
 
+    def settings(self, closed: Closed | None) -> Settings:
+        return Settings(Spec(Tiling.of_positions(self.tiles, self.eta, self.ramp), closed), True)
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Edges and gaps in NumPy, which a layer has not taken yet. Without edges, it only runs."""
+
+    settings: Settings
+    edges: np.ndarray | None = None
+    gaps: np.ndarray | None = None
+
 
 class Tiled:
-    """A layer with a tiling, which is part of the model just as its weights are."""
+    """A layer with a tiling. Each framework fills in the methods that raise here."""
 
     axis = -1
-    _spec: Spec | None
-    _recipe: Recipe | None  # None if the bounds were given
-    _closed: Closed | None
+    edges: Batch  # (features, tiles + 1), or None if the bounds were given
+    gaps: Batch  # (features,): above 0 for the features in which NaN means a missing value
+    _settings: Settings
+    _recipe: Recipe | None  # None if the layer cannot adapt
+    _trial: Fit | None  # what the layer computes while its model is being adapted
+    _was_fitted = False  # once true, calls no longer look at the edges for NaN
 
     def _set_up(
         self,
@@ -36,115 +83,173 @@ class Tiled:
         closed: Closed | None = None,
     ) -> None:
         """Take a constructor's arguments: a whole tiling, bounds, or neither."""
-        self._spec, self._recipe, self._closed = None, None, closed
-        settings = {"low": low, "high": high, "tiles": tiles, "eta": eta, "ramp": ramp}
+        self._recipe = self._trial = None
+        arguments = {"low": low, "high": high, "tiles": tiles, "eta": eta, "ramp": ramp}
         tiles = 20 if tiles is None else tiles
         if tiling is not None:
-            if clash := [name for name, value in settings.items() if value is not None]:
+            if clash := [name for name, value in arguments.items() if value is not None]:
                 raise TypeError(f"the tiling already sets {', '.join(clash)}")
-            self._spec = self._spec_of(tiling)
+            self._settings = _given(tiling, closed)
         elif low is not None and high is not None:
-            self._spec = Spec(Tiling(low, high, tiles, eta, ramp or "paper"), closed)
+            self._settings = _given(Tiling(low, high, tiles, eta, ramp or "paper"), closed)
         elif low is None and high is None:
-            (checked,) = Spec(Tiling(0, 1, tiles, eta, ramp or "continuous"), closed).tilings
-            self._recipe = Recipe(checked.tiles, None if eta is None else checked.eta, checked.ramp)
+            checked = Tiling.of_positions(tiles, eta, ramp or "continuous")
+            self._recipe = Recipe(checked.tiles, checked.eta, checked.ramp)
+            self._settings = self._recipe.settings(closed)
         else:
-            raise TypeError("give both low and high, or neither to take them from data")
-
-    def _spec_of(self, tiling: Tilings) -> Spec:
-        if not isinstance(tiling, Spec):
-            return Spec(tiling, self._closed)
-        if tiling.closed not in (None, self._closed):
-            raise ValueError(f"{tiling} does not suit a layer with closed={self._closed!r}")
-        return Spec(tiling.tilings, self._closed)
+            raise TypeError("give both low and high, or neither to take edges from data")
 
     @property
     def spec(self) -> Spec | None:
-        """What the layer computes, or None while it has no bounds."""
-        return self._spec
+        """What a layer with given bounds computes. It is None if the layer has `edges`."""
+        settings = self._current()
+        return None if settings.on_edges else settings.spec
 
     @property
     def tiling(self) -> Tiling | tuple[Tiling, ...] | None:
-        """The tiling, a tuple of several, or None while the layer has no bounds."""
-        if self._spec is None:
+        """The given tiling, or a tuple of several. It is None if the layer has `edges`."""
+        if (spec := self.spec) is None:
             return None
-        return self._spec.tilings if self._spec.copies > 1 else self._spec.tilings[0]
+        return spec.tilings if spec.copies > 1 else spec.tilings[0]
 
     @tiling.setter
     def tiling(self, tiling: Tilings) -> None:
-        self._use(self._spec_of(tiling))
+        settings = _given(tiling, self._settings.spec.closed)
+        self._check_change(settings, settings.spec.features)
+        self._change_to(settings)
 
     def adapt(self, data: Data, coverage: float = 0.99) -> None:
-        """Give each feature the bounds that hold the central ``coverage`` of this layer's inputs.
+        """Fit each feature's edges to the central ``coverage`` of this layer's inputs.
 
         ``data`` is an array, a DataFrame, a tf.data.Dataset or another iterable of batches.
         """
-        self._fit(data, coverage, self.axis)
+        self._take(self._fit(data, coverage, self.axis))
 
-    def _fit(self, data: Data, coverage: float, axis: int) -> None:
-        if (recipe := self._recipe) is None:
-            raise ValueError(f"this layer was given {self._spec}: build it without bounds to adapt")
-        dtype = "float64" if self._is_float64() else "float32"
-        tiling = Tiling.from_data(data, recipe.tiles, coverage, True, recipe.ramp, axis, dtype)
-        self.tiling = tiling if recipe.eta is None else replace(tiling, eta=recipe.eta)
+    # Running
+
+    def _to_tile(self, z: Batch) -> tuple[Batch, Spec]:
+        """The arguments for `fta`: z or its position among the edges, and the spec."""
+        if (trial := self._trial) is not None:
+            if trial.edges is not None:
+                z = tile_position(z, trial.edges, self.axis, trial.gaps)
+            return z, trial.settings.spec
+        settings = self._current()
+        if settings.on_edges:
+            edges, gaps = self._fitted_edges(z)
+            z = tile_position(z, edges, self.axis, gaps)
+        return z, settings.spec
+
+    def _current(self) -> Settings:
+        return self._settings
+
+    def _fitted_edges(self, z: Batch) -> tuple[Batch, Batch]:
+        """The edges and gaps to use on z. Raises if they were never fitted."""
+        raise NotImplementedError
+
+    def _never_adapted(self) -> RuntimeError:
+        return RuntimeError(
+            f"{type(self).__name__} has no bounds yet. Call its adapt(data), or "
+            "adapt(model, data), or load a checkpoint that holds them, or give it low and high."
+        )
+
+    # Adapting
+
+    def _fit(self, data: Data, coverage: float, axis: int) -> Fit:
+        """Edges that this layer can take. Nothing changes yet."""
+        settings = self._settings_on_edges()
+        dtype = self._edges_type()
+        edges, gaps = fit_edges(data, settings.spec.tiles, coverage, axis, dtype, return_gaps=True)
+        self._check_change(settings, len(edges))
+        return Fit(settings, to_numpy(edges), to_numpy(gaps))
+
+    def _settings_on_edges(self) -> Settings:
+        settings = self._current()
+        if settings.on_edges:
+            return settings
+        if self._recipe is None:
+            raise ValueError(f"this layer was given {settings}: build it without bounds to adapt")
+        return self._recipe.settings(settings.spec.closed)
 
     def _is_adaptable(self) -> bool:
-        """Whether adapting a whole model fits this layer. A frozen one keeps the bounds it has."""
-        return self._recipe is not None and not (self._spec and self._is_frozen())
+        """Whether adapting a whole model fits this layer. A frozen one keeps what it has."""
+        if not self._current().on_edges:
+            return self._recipe is not None and not self._is_frozen()
+        return not (self._is_frozen() and are_fitted(self.edges))
 
     def _is_frozen(self) -> bool:
         raise NotImplementedError
 
-    def _is_float64(self) -> bool:
+    def _edges_type(self) -> str:
         raise NotImplementedError
 
-    def _ready_spec(self) -> Spec:
-        if self._spec is None:
-            raise RuntimeError(
-                f"{type(self).__name__} has no bounds yet. Call its adapt(data), or "
-                "adapt(model, data), or load a checkpoint that holds them, or give it low and high."
-            )
-        return self._spec
+    # Changing
 
-    def _stand_in(self) -> Spec:
-        """The spec or, while there is none, one whose outputs have the same shape."""
-        if self._spec is None and self._recipe is not None:
-            return Spec(Tiling(0, 1, self._recipe.tiles), self._closed)
-        return self._ready_spec()
+    def _take(self, fit: Fit) -> None:
+        self._change_to(fit.settings, None if fit.edges is None else len(fit.edges))
+        if fit.edges is not None:
+            self._write_edges(fit.edges, fit.gaps)
 
     def _copy_tiling(self, other: "Tiled") -> None:
-        self._spec, self._recipe = other._spec, other._recipe
+        self._recipe, settings = other._recipe, other._current()
+        has_edges = settings.on_edges and are_fitted(other.edges)
+        arrays = (to_numpy(x) for x in (other.edges, other.gaps)) if has_edges else ()
+        self._take(Fit(settings, *arrays))
 
-    def _use(self, spec: Spec) -> None:
-        if spec != self._spec:
-            if obstacle := self._obstacle(spec):
-                raise self._refusal(spec, obstacle)
-            self._spec = spec
+    def _change_to(self, settings: Settings, features: int | None = None) -> None:
+        """Take settings that have been checked. Edges are made, resized or dropped to suit them."""
+        raise NotImplementedError
 
-    def _obstacle(self, spec: Spec) -> str:
-        """Why this layer cannot change to ``spec``, or nothing."""
+    def _write_edges(self, edges: np.ndarray, gaps: np.ndarray | None) -> None:
+        raise NotImplementedError
+
+    def _width(self) -> int | None:
+        """The number of input features, if it is fixed."""
+        raise NotImplementedError
+
+    def _why_not(self, settings: Settings) -> str:
+        """Why this layer cannot change to other settings, or nothing."""
         return ""
 
-    def _other_shape(self, spec: Spec, features: int | None) -> str:
-        """How ``spec`` would change the layer's shapes, for inputs of this width if it is known."""
-        own = self._stand_in()
-        if (spec.copies, spec.tiles) != (own.copies, own.tiles):
-            return "the numbers of tiles differ"
-        if None not in (features, spec.features) and features != spec.features:
-            return f"that has bounds for {spec.features} features, but the input has {features}"
-        return ""
+    def _check_change(self, settings: Settings, features: int | None) -> None:
+        """Raise unless the layer can take these settings, with bounds for this many features."""
+        if None not in (features, width := self._width()) and features != width:
+            raise ValueError(
+                f"{type(self).__name__} cannot take bounds for {features} features, "
+                f"as its input has {width}"
+            )
+        if settings != self._settings and (reason := self._why_not(settings)):
+            raise self._refusal(settings, reason)
 
-    def _refusal(self, spec: Spec, obstacle: str) -> ValueError:
-        own = self._spec or f"no bounds yet and {self._stand_in().tiles} tiles"
-        return ValueError(f"{type(self).__name__} has {own}, and cannot take {spec}: {obstacle}")
-
-    def _load(self, packed: bytes) -> None:
-        """Take the tiling of a checkpoint, if it leaves the layer's kind and shapes as they are."""
-        if self._spec and packed == self._spec.to_bytes():
-            return
-        saved = Spec.from_bytes(packed)
-        if saved.closed != self._closed:
+    def _check_saved(self, saved: Settings, features: int | None = None) -> None:
+        """Raise unless a checkpoint's settings leave the layer's kind and shapes as they are."""
+        own, features = self._settings.spec, features or saved.spec.features
+        if saved.spec.closed != own.closed:
             raise self._refusal(saved, "that is another kind of activation")
-        if obstacle := self._other_shape(saved, self._stand_in().features):
-            raise self._refusal(saved, obstacle)
-        self._use(saved)
+        if reason := self._other_tiles(saved):
+            raise self._refusal(saved, reason)
+        if None not in (features, own.features) and features != own.features:
+            reason = f"that has bounds for {features} features, and not {own.features}"
+            raise self._refusal(saved, reason)
+        self._check_change(saved, features)
+
+    def _other_tiles(self, settings: Settings) -> str:
+        own, other = self._settings.spec, settings.spec
+        is_same = (own.copies, own.tiles) == (other.copies, other.tiles)
+        return "" if is_same else "the numbers of tiles differ"
+
+    def _refusal(self, settings: Settings, reason: str) -> ValueError:
+        name = type(self).__name__
+        return ValueError(f"{name} has {self._settings}, and cannot take {settings}: {reason}")
+
+
+def are_fitted(edges: Batch) -> bool:
+    """Until they are, a layer's edges are NaN or have no rows, or it has not made them yet."""
+    return edges is not None and bool(edges.shape[0]) and not np.isnan(to_numpy(edges)).any()
+
+
+def _given(tiling: Tilings, closed: Closed | None) -> Settings:
+    if not isinstance(tiling, Spec):
+        return Settings(Spec(tiling, closed))
+    if tiling.closed not in (None, closed):
+        raise ValueError(f"{tiling} does not suit a layer with closed={closed!r}")
+    return Settings(Spec(tiling.tilings, closed))

@@ -10,21 +10,26 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from fta_core import Ramp, Tiling, fta, fta_sparse
+from fta_core import Ramp, Tiling, fit_edges, fta, fta_sparse, tile_position
 from fta_core.data import column_names, to_numpy
 
 __all__ = ["FTATransformer"]
 
 
 class FTATransformer(TransformerMixin, BaseEstimator):
-    """Turns each column into ``tiles`` soft bins, on bounds that `fit` takes from the data.
+    """Turns each column into ``tiles`` soft bins, on edges that `fit` takes from its quantiles.
+
+    An input beyond the edges keeps the end tile. In a column that had missing values in `fit`,
+    NaN activates no tile. In any other column it stays NaN.
 
     Args:
-        tiles, coverage, ramp: As in `fta_core.Tiling.from_data`.
+        tiles, coverage: As in `fta_core.fit_edges`.
+        ramp: As in `fta_core.Tiling`. The ramp is one tile wide.
         sparse_output: Whether `transform` gives a CSR matrix.
 
     Attributes:
-        tiling_: The fitted `fta_core.Tiling`, with bounds for each column.
+        edges_: The fitted edges, of shape ``(columns, tiles + 1)``.
+        gaps_: For each column, 1 if it had missing values, and otherwise 0.
         dtype_: The type that it was fitted in, and so the narrowest that it computes in.
 
     >>> FTATransformer(tiles=4).fit([[0], [1]]).transform([[0.3]])
@@ -46,8 +51,9 @@ class FTATransformer(TransformerMixin, BaseEstimator):
         z = self._validated(X, reset=True)
         data = X if column_names(X) else z  # so that an error can name its column
         self.dtype_ = np.float32 if z.dtype == np.float32 else np.float64
-        self.tiling_ = Tiling.from_data(
-            data, self.tiles, self.coverage, True, self.ramp, dtype=self.dtype_
+        self._tiling = Tiling.of_positions(self.tiles, ramp=self.ramp)
+        self.edges_, self.gaps_ = fit_edges(
+            data, self.tiles, self.coverage, dtype=self.dtype_, return_gaps=True
         )
         return self
 
@@ -56,14 +62,16 @@ class FTATransformer(TransformerMixin, BaseEstimator):
         z = self._validated(X, reset=False)
         dtype = np.float32 if z.dtype == np.float32 else np.float64
         z = z.astype(np.promote_types(dtype, self.dtype_), copy=False)
+        if self.edges_ is not None:
+            z = tile_position(z, self.edges_, gaps=self.gaps_)
         if not self.sparse_output:
-            return fta(z, self.tiling_).astype(dtype, copy=False)
-        columns, values = fta_sparse(z, self.tiling_)
+            return fta(z, self._tiling).astype(dtype, copy=False)
+        columns, values = fta_sparse(z, self._tiling)
         values = values.astype(dtype, copy=False)
         starts = np.arange(len(z) + 1) * columns.shape[1]
         wants_array = get_config().get("sparse_interface") == "sparray"
         matrix = (sparse.csr_array if wants_array else sparse.csr_matrix)(
-            (values.ravel(), columns.ravel(), starts), (len(z), z.shape[1] * self.tiling_.tiles)
+            (values.ravel(), columns.ravel(), starts), (len(z), z.shape[1] * self._tiling.tiles)
         )
         matrix.eliminate_zeros()
         return matrix
@@ -71,7 +79,7 @@ class FTATransformer(TransformerMixin, BaseEstimator):
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
         """Such as ``age_tile_0``."""
         names = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
-        tiles = range(self.tiling_.tiles)
+        tiles = range(self._tiling.tiles)
         return np.array([f"{name}_tile_{j}" for name in names for j in tiles], object)
 
     def _validated(self, X: ArrayLike, reset: bool) -> np.ndarray:
@@ -80,6 +88,11 @@ class FTATransformer(TransformerMixin, BaseEstimator):
             return to_numpy(X)
         types = [np.float64, np.float32]
         return validate_data(self, X, reset=reset, dtype=types, ensure_all_finite="allow-nan")
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        if "tiling_" in state:  # release 0.2 fitted uniform tiles to the raw columns
+            state = state | {"_tiling": state["tiling_"], "edges_": None, "gaps_": None}
+        super().__setstate__(state)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -13,6 +13,8 @@ from . import oracle
 from .oracle import Settings
 
 Closed = Literal["both", "left"] | None
+# `fta`, `fta_sparse`, `overflow`, `tile_position`, and that with the gradient of its edges.
+Form = Literal["tiles", "sparse", "overflow", "position", "learned"]
 
 FLOATS = "float32", "float64", "float16", "bfloat16"
 LAYOUTS = "strided", "transposed", "flipped", "offset", "read-only"
@@ -36,7 +38,9 @@ class Case:
     layout: str = "contiguous"
     weight: tuple[int, ...] = ()  # if given, the call is the fused product with such a weight
     bias: bool = False  # of that product
-    form: Literal["tiles", "sparse", "overflow"] = "tiles"  # `fta`, `fta_sparse` or `overflow`
+    form: Form = "tiles"
+    edges: tuple[tuple[float, ...], ...] = ()  # if given, the tilings tile positions among these
+    gaps: tuple[int, ...] = ()
 
     @property
     def z(self) -> np.ndarray:
@@ -44,7 +48,7 @@ class Case:
 
     @property
     def per_feature(self) -> bool:
-        return any(isinstance(x, tuple) for t in self.tilings for x in t)
+        return bool(self.edges) or any(isinstance(x, tuple) for t in self.tilings for x in t)
 
     @property
     def basic(self) -> bool:
@@ -92,6 +96,34 @@ def shaped(
     return Case(tilings, tuple(values), shape, dtype, **options)
 
 
+def among(edges: np.ndarray, shape: tuple[int, ...], dtype: str, **options: Any) -> Case:
+    """Inputs on each feature's edges, next to them, between them and beyond them."""
+    kind, (d, k) = numpy_type(dtype), (len(edges), edges.shape[1] - 1)
+    edges = edges.astype(np.promote_types(kind, np.float32))
+    marks = edges.astype(kind)
+    near = [np.nextafter(marks, kind.type(side)) for side in (-np.inf, np.inf)]
+    between = edges[:, :-1] + np.diff(edges) * np.random.default_rng(0).random((d, k))
+    largest = float(ml_dtypes.finfo(kind).max)
+    special = np.tile([math.nan, math.inf, -math.inf, largest, -largest], (d, 1))
+    pool = np.hstack([x.astype(kind).astype(float) for x in (special, between, marks, *near)])
+    pool[abs(pool) < 2.0**-126] = 0  # some backends flush these
+    axis = options.get("axis", -1)
+    others = np.delete(shape, axis)
+    places = np.arange(math.prod(others))  # the whole pool in turn, or else a spread of it
+    places = places if len(places) >= pool.shape[1] else places**2
+    z = np.moveaxis(pool[:, places % pool.shape[1]].reshape(d, *others), 0, axis)
+    tiling, rows = Settings(0, k, k, ramp="continuous"), tuple(map(tuple, edges.tolist()))
+    return Case((tiling,), tuple(z.ravel().tolist()), shape, dtype, edges=rows, **options)
+
+
+# Ties inside and at both ends, a long tail, and tiles a few steps of float32 wide.
+UNEVEN = np.array(
+    [
+        [0, 1, 1, 10, 11.3, 3e4],
+        [-2, -2, -0.3, 0.1, 7, 7],
+        [1000, 1000.001, 1000.0015, 1001, 1003, 1004],
+    ]
+)
 USUAL = Settings(-1, 1, 20)
 SMOOTH = Settings(-1, 1, 20, ramp="continuous")
 TILINGS = (
@@ -131,6 +163,8 @@ def essential() -> list[Case]:
         shaped((OWN, USUAL), (9, 3), "float32"),
         product((USUAL,), (40, 5), 4),
         product((SMOOTH,), (9, 5), 70, bias=True),
+        among(UNEVEN, (28, 3), "float32", form="position", gaps=(0, 1, 0)),
+        among(UNEVEN, (28, 3), "float32", gaps=(1, 0, 0)),
     ]
 
 
@@ -161,7 +195,27 @@ def fixed() -> list[Case]:
     for tilings, dtype in ((SMOOTH,), "float32"), ((OWN, USUAL), "bfloat16"), ((OWN,), "float64"):
         cases += [shaped(tilings, (2, 25, 3), dtype, form=form) for form in ("sparse", "overflow")]
     cases.append(shaped((OWN,), (2, 3, 25), "float32", axis=1, flatten=False, form="overflow"))
-    return cases + products()
+    return cases + products() + positions()
+
+
+def positions() -> list[Case]:
+    """`tile_position` alone, with the gradient of its edges, and in a layer that has edges."""
+    rng, alone = np.random.default_rng(0), {"form": "position"}
+    drawn = [
+        np.sort(rng.lognormal(size=(d, k + 1))) for d, k in ((1, 1), (19, 2), (2, 16), (5, 70))
+    ]
+    return [
+        *(among(edges, (73, len(edges)), "float32", **alone) for edges in drawn),
+        among(UNEVEN, (28, 3), "float64", layout="transposed", **alone),
+        among(UNEVEN, (4, 3, 7), "float32", axis=1, gaps=(1, 0, 1), **alone),
+        among(UNEVEN, (3,), "float32", **alone),
+        among(UNEVEN, (0, 3), "float32", **alone),
+        among(UNEVEN, (28, 3), "float32", form="learned"),
+        among(UNEVEN, (4, 3, 7), "float64", form="learned", axis=1, gaps=(0, 0, 1)),
+        among(UNEVEN, (28, 3), "float64"),
+        among(UNEVEN, (4, 3, 7), "bfloat16", axis=1),
+        among(UNEVEN, (28, 3), "float32", closed="left"),
+    ]
 
 
 def product(

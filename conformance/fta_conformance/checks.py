@@ -38,9 +38,16 @@ def expected(case: Case, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
     def pairs(x: float, t: oracle.Settings, feature: int) -> list[tuple[float, float]]:
         if case.form == "overflow":
             return oracle.overflow(x, *t.of(feature)[:2], bits)
-        return oracle.tiles(x, *t.of(feature), case.closed or t.ramp, bits)
+        slope = 1.0
+        if case.edges:
+            has_gap = bool(case.gaps and case.gaps[feature])
+            x, slope = oracle.position(x, list(case.edges[feature]), has_gap, bits)
+        if case.form == "position":
+            return [(x, slope)]
+        tiles = oracle.tiles(x, *t.of(feature), case.closed or t.ramp, bits)
+        return [(value, own * slope) for value, own in tiles]
 
-    size = sum(2 if case.form == "overflow" else t.tiles for t in case.tilings)
+    size = sum({"overflow": 2, "position": 1}.get(case.form, t.tiles) for t in case.tilings)
     result = np.empty((*z.shape, size, 2))
     for index in np.ndindex(z.shape):
         feature = index[case.axis] if index else 0

@@ -5,6 +5,7 @@ A float32 operation is a float64 one and a rounding: for +, −, × and ÷ that 
 
 import ctypes
 import functools
+import itertools
 import math
 from typing import NamedTuple
 
@@ -70,3 +71,23 @@ def tiles(
         else:
             result.append((0.0, 0.0))
     return result
+
+
+def position(z: float, edges: list[float], gap: bool, bits: int) -> tuple[float, float]:
+    """The position in tiles among uneven edges, and its slope."""
+    if math.isnan(z):
+        return -math.inf if gap else math.nan, 0.0
+    for j, (left, right) in enumerate(itertools.pairwise(edges)):
+        if left <= z < right:
+            width = rounded(right - left, bits)
+            fraction = rounded(rounded(z - left, bits) / width, bits)
+            return rounded(j + fraction, bits), rounded(1 / width, bits)
+    return 0.0 if z < edges[0] else len(edges) - 1.0, 0.0
+
+
+def edge_slopes(z: float, edges: list[float]) -> dict[int, float]:
+    """The slope of the position in each edge that it depends on, by that edge's number."""
+    for j, (left, right) in enumerate(itertools.pairwise(edges)):
+        if left <= z < right:
+            return {j: (z - right) / (right - left) ** 2, j + 1: (left - z) / (right - left) ** 2}
+    return {}

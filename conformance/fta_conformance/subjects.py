@@ -3,6 +3,8 @@
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 import fta_core
 
 from .cases import Case
@@ -16,6 +18,11 @@ def tiling_of(case: Case) -> Any:
 
 def core(case: Case, impl: fta_core.Impl = "auto") -> Subject:
     tiling = tiling_of(case)
+    if case.edges:
+        position = partial(
+            fta_core.tile_position, axis=case.axis, gaps=case.gaps or None, impl=impl
+        )
+        return Subject(position if case.form == "learned" else partial(position, edges=case.edges))
     if case.bias:
         return Subject(
             partial(fta_core.fta_linear, tiling=tiling, impl=impl),
@@ -35,16 +42,33 @@ def core(case: Case, impl: fta_core.Impl = "auto") -> Subject:
     return Subject(partial(fta_core.fta, **options), partial(fta_core.fta_vjp, **options))
 
 
-def _layer(fuzzy: Any, hard: Any, case: Case) -> Any:
+def _edges_and_gaps(case: Case) -> list[np.ndarray]:
+    dtype = "float64" if case.dtype == "float64" else "float32"
+    return [np.array(case.edges, dtype), np.array(case.gaps or [0] * len(case.edges), dtype)]
+
+
+def _layer(fuzzy: Any, hard: Any, case: Case, **options: Any) -> Any:
+    if case.edges:
+        kind = partial(hard, closed=case.closed) if case.closed else fuzzy
+        return kind(tiles=case.tilings[0].tiles, axis=case.axis, **options)
     if case.closed:
         return hard.from_tiling(tiling_of(case), closed=case.closed, axis=case.axis)
     return fuzzy.from_tiling(tiling_of(case), axis=case.axis)
 
 
+def _activation_module(case: Case) -> Any:
+    adapter = need("fta_adapters.torch")
+    built = _layer(adapter.FTA, adapter.TA, case)
+    if case.edges:
+        edges, gaps = map(need("torch").from_numpy, _edges_and_gaps(case))
+        built.load_state_dict({"edges": edges, "gaps": gaps})
+    return built
+
+
 def module(case: Case) -> Subject:
     adapter = need("fta_adapters.torch")
     if not case.weight:
-        return Subject(_layer(adapter.FTA, adapter.TA, case))
+        return Subject(lambda z: _activation_module(case).to(z.device)(z))
     fused = adapter.FTALinear(
         case.shape[-1], case.weight[-1], bias=case.bias, tiling=tiling_of(case)
     )
@@ -55,8 +79,8 @@ def module(case: Case) -> Subject:
 
 
 def exported(case: Case) -> Subject:
-    export, layer = need("torch.export").export, module(case).function
-    return Subject(lambda z: export(layer, (z,)).module()(z))
+    export, built = need("torch.export").export, _activation_module(case)
+    return Subject(lambda z: export(built.to(z.device), (z,)).module()(z))
 
 
 def layer(case: Case) -> Subject:
@@ -66,12 +90,14 @@ def layer(case: Case) -> Subject:
         fused = adapter.FTADense(case.weight[-1], **options)
         fused.build(case.shape)
         return Subject(lambda z, *weights: fused.stateless_call(weights, [], z)[0])
-    built = _layer(adapter.FTALayer, adapter.TALayer, case)
+    policy = "float64" if case.dtype == "float64" else "float32"
+    built = _layer(adapter.FTALayer, adapter.TALayer, case, dtype=policy)
     if len(case.shape) == 1:  # which Keras would take for a batch of scalars
         built.axis = -1
         built.build((1, *case.shape))
         return Subject(lambda z: built(z[None])[0])
     built.build(case.shape)
+    built.set_weights(_edges_and_gaps(case) if case.edges else [])
     return Subject(built)
 
 

@@ -13,6 +13,7 @@ import hypothesis
 from . import cases, strategies
 from .cases import FLOATS, Case
 from .checks import Mismatch, Result, verify
+from .edge_checks import verify_edges
 from .libraries import CuPy, Jax, NumPy, Subject, TensorFlow, Torch, Unavailable, need
 from .product_checks import verify_product
 from .targets import BY_NAME, Target
@@ -112,9 +113,8 @@ def _verify(library: NumPy, subject: Callable[[Case], Subject], case: Case) -> l
         except Exception as error:
             raise Mismatch("outputs", case, f"raised {type(error).__name__}: {error}") from error
 
-    return (verify_product if case.weight else verify)(
-        case, run, library.default_float, library.flushes
-    )
+    compare = verify_product if case.weight else verify_edges if case.form == "learned" else verify
+    return compare(case, run, library.default_float, library.flushes)
 
 
 def _run(

@@ -31,10 +31,14 @@ class Target(NamedTuple):
         """Whether the call exists here. Layers always flatten, and have no ensembles."""
         if self.subject is layer and case.weight and len(case.shape) == 1:
             return False
-        if case.form != "tiles":  # these have no layer and no kernel
+        if case.form == "position" and self.name in ("numpy-kernel", "torch-kernel"):
+            return True
+        if case.form != "tiles":  # these have no layer, and no other kernel
             return self.subject in (core, reference)
         if self.subject in (module, exported, layer):
             return case.flatten and len(case.weight) <= (0 if self.subject is exported else 2)
+        if case.edges:  # only a layer joins the positions to their tiles
+            return False
         return not (case.weight and self.subject is kernel and self.gpu)  # there it is dense
 
     def matches(self, name: str) -> bool:

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 
 import array_api_compat.cupy as xp
 import cupy
+import numpy as np
 
 from .._arrays import dtype_name, working
 from .._kernels import probe
@@ -43,9 +44,9 @@ class CuPyBackend(Backend):
             return (a.astype("float32") @ b.astype("float32")).astype(b.dtype)
         return a @ b
 
-    def upload(self, table: Table, z: Array) -> Table:
-        # Blocking, so that any stream may read it.
-        return Table(cupy.asarray(table.rows, blocking=True), table.layout)
+    def from_numpy(self, array: np.ndarray, like: Array) -> Array:
+        with like.device:
+            return cupy.asarray(array, blocking=True)  # so that any stream may read it
 
     def table(self, spec: Spec, z: Array) -> Table:
         dtype = working(z)

@@ -10,6 +10,7 @@ from .._arrays import check_shape
 from .._kernels.interface import tiled_shape
 from .._table import Table
 from .._types import Array, Impl
+from ..data import to_numpy
 from .generic import Backend
 
 BackendOf = Callable[[Array], Backend]
@@ -27,6 +28,17 @@ def _on_chunk(
         grad = backend.floating(grad, "grad_output")
         check_shape("a block of grad_output", grad, tiled_shape(z.shape, table.layout))
         return backend.backward(z, grad, table, impl)
+
+
+def _position_in_chunk(
+    backend_of: BackendOf, impl: Impl, z: Array, edges: Array, gaps: Array | None
+) -> Array:
+    backend = backend_of(z)
+    with backend.scope(z):
+        edges, gaps = (
+            x if x is None else backend.from_numpy(to_numpy(x), z) for x in (edges, gaps)
+        )
+        return backend.position(z, edges, gaps, impl)
 
 
 def _chunked(z: Array, table: Table) -> tuple[Array, tuple[tuple[int, ...], ...]]:
@@ -61,3 +73,16 @@ class DaskBackend(Backend):
         (z, chunks), meta = _chunked(z, table), dask.array.utils.meta_from_array(z)
         run = functools.partial(_on_chunk, self.backend_of, table, impl)
         return dask.array.map_blocks(run, z, grad.rechunk(chunks), chunks=z.chunks, meta=meta)
+
+    def position(self, z: Array, edges: Array, gaps: Array | None, impl: Impl) -> Array:
+        # Each chunk has all the features, and meets all the edges, which stay lazy too.
+        z, axes = z.rechunk({z.ndim - 1: -1}), tuple(range(z.ndim))
+        arrays = z, axes, edges.rechunk(-1), (axes[-1], z.ndim)
+        return dask.array.blockwise(
+            functools.partial(_position_in_chunk, self.backend_of, impl),
+            axes,
+            *arrays,
+            *((None, None) if gaps is None else (gaps.rechunk(-1), axes[-1:])),
+            concatenate=True,
+            meta=dask.array.utils.meta_from_array(z),
+        )

@@ -5,11 +5,13 @@ from contextlib import AbstractContextManager
 import array_api_compat
 import numpy as np
 
+from .. import _plain
 from .._arrays import WORKING, cast, dtype_name, working
+from .._kernels.interface import PositionKernels, bad_edges
 from .._spec import Spec
 from .._table import Table
-from .._types import Array, DType
-from .operations import Operations
+from .._types import Array, DType, Impl
+from .operations import Operations, choose
 
 IN_GRAPHS: dict[int, Table] = {}  # a captured CUDA graph holds these tables' addresses for good
 
@@ -56,10 +58,34 @@ class Backend(Operations):
     def matmul(self, a: Array, b: Array) -> Array:
         return cast(self.xp, a @ b, b.dtype)  # NumPy widens bfloat16
 
+    def from_numpy(self, array: np.ndarray, like: Array) -> Array:
+        """The array in this library, on the device of ``like``."""
+        return self.xp.asarray(array, device=self.device(like))
+
     def upload(self, table: Table, z: Array) -> Table:
         """A NumPy table in z's library and on its device."""
-        return Table(self.xp.asarray(table.rows, device=self.device(z)), table.layout)
+        return Table(self.from_numpy(table.rows, z), table.layout)
 
     def table(self, spec: Spec, z: Array) -> Table:
         """The table to use with z, in its working type."""
         return self.upload(spec.table(working(z)), z)
+
+    def can_read(self, x: Array) -> bool:
+        """Whether x holds numbers that can be read now, without waiting for another device."""
+        return False
+
+    def position_kernels(self, z: Array, edges: Array, gaps: Array | None) -> PositionKernels | str:
+        return "tile_position has none for this kind of array"
+
+    def position(self, z: Array, edges: Array, gaps: Array | None, impl: Impl) -> Array:
+        """`tile_position`, on arrays of one working type whose features are last."""
+        if kernels := choose(impl, self.position_kernels, z, edges, gaps):
+            return self.run_position_kernels(kernels, z, edges, gaps)
+        if self.can_read(edges) and not self.xp.all(_plain.are_in_order(self.xp, edges)):
+            raise bad_edges(edges)
+        return _plain.position(self.xp, z, edges, gaps, self.arange(edges.shape[0], z))
+
+    def run_position_kernels(
+        self, kernels: PositionKernels, z: Array, edges: Array, gaps: Array | None
+    ) -> Array:
+        return kernels.forward(z, edges, gaps, wants_widths=False).out

@@ -2,8 +2,12 @@
 
 from typing import NamedTuple, Protocol
 
+import numpy as np
+
+from .. import _plain
 from .._table import EDGES, Layout, Table
 from .._types import Array, Shape
+from ..data import to_numpy
 
 
 class Wanted(NamedTuple):
@@ -27,6 +31,17 @@ class Gradients(NamedTuple):
     bias: Array | None
 
 
+class Positions(NamedTuple):
+    out: Array
+    widths: Array | None  # of the tile that holds each input, or 0; the slope is their inverse
+
+
+class PositionKernels(Protocol):
+    def forward(
+        self, z: Array, edges: Array, gaps: Array | None, wants_widths: bool
+    ) -> Positions: ...
+
+
 class ActivationKernels(Protocol):
     def forward(self, z: Array, table: Table) -> Array: ...
     def backward(self, z: Array, grad: Array, table: Table) -> Array: ...
@@ -48,3 +63,15 @@ def table_shape(z: Shape, layout: Layout) -> Shape:
 
 def tiled_shape(z: Shape, layout: Layout) -> Shape:
     return *z[:-1], z[-1] * layout.k
+
+
+def bad_edges(edges: Array) -> ValueError:
+    """The error for edges of which some are out of order."""
+    edges = to_numpy(edges)
+    with np.errstate(over="ignore", invalid="ignore"):
+        feature = _plain.are_in_order(np, edges).argmin()
+    found = np.array2string(edges[feature], threshold=24)
+    hint = ". A layer's edges are NaN until it is adapted." * bool(np.isnan(edges).all())
+    return ValueError(
+        f"edges must be finite and must not fall, but feature {feature} has {found}{hint}"
+    )

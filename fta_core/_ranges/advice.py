@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._spec import Spec
+from .edges import fit_edges
 from .fit import Sample, fit_range
 from .report import Report
 
@@ -23,6 +24,7 @@ class Evidence(NamedTuple):
     """What the advice rests on, beyond the report."""
 
     spec: Spec
+    edges: np.ndarray | None  # if the spec tiles positions among them
     sample: Sample
     names: Sequence[str] | None  # of the features
     examples: int
@@ -34,6 +36,8 @@ class Evidence(NamedTuple):
 def advise(report: Report, seen: Evidence) -> str:
     if report.suggested is None or report.nan:
         return f"{report.nan + seen.infinite:.1%} of inputs are not finite: look before this layer."
+    if seen.edges is not None:
+        return _on_edges(report, seen)
     better = _better(seen.spec, *report.suggested)
     return (
         _too_narrow(report, seen, better)
@@ -45,6 +49,44 @@ def advise(report: Report, seen: Evidence) -> str:
     )
 
 
+def _on_edges(report: Report, seen: Evidence) -> str:
+    """Fitted edges need not be even, so the remedy for any misfit is to fit them again."""
+    again = "adapting again, or fit_edges, on data like this"
+    return (
+        _too_narrow(report, seen, again)
+        or _crowded_between_edges(seen, again)
+        or _wrong_ramp(seen)
+        or _alike(seen)
+        or "The edges fit."
+    )
+
+
+def _crowded_between_edges(seen: Evidence, again: str) -> str:
+    """Flags and repeated values fill few tiles on any edges, so new edges set the standard."""
+    rows, k = seen.sample.rows(), seen.spec.tiles
+    busy, crowded = _busy_tiles(seen.inside).max(-1), []
+    for i in np.flatnonzero((busy <= max(2, CROWDED * k)) & (seen.sample.least < seen.sample.most)):
+        values = rows[np.isfinite(rows[:, i]), i]
+        if values.size:
+            filled = np.histogram(values, fit_edges(values[:, None], k)[0])[0]
+            crowded += [int(i)] * bool(_busy_tiles(filled) > 2 * busy[i])
+    if not crowded:
+        return ""
+    which = f"{len(crowded)} of {len(busy)} features crowd into a few of their tiles"
+    return f"Too wide: {which}: {_listed(crowded, seen)}. Try {again}."
+
+
+def _busy_tiles(shares: np.ndarray) -> np.ndarray:
+    """How many of the tiles on the last axis hold 90% of the inputs that are in any."""
+    filled = np.sort(shares)[..., ::-1].cumsum(-1)
+    return (filled < 0.9 * filled[..., -1:]).sum(-1) + 1
+
+
+def _listed(features: Sequence[int], seen: Evidence) -> str:
+    names = [repr(seen.names[i]) if seen.names else str(i) for i in features[:NAMED]]
+    return ", ".join(names + ["…"] * (len(features) > NAMED))
+
+
 def _better(spec: Spec, low: float, high: float) -> str:
     if spec.features:
         return "Tiling.from_data(z, per_feature=True)"
@@ -54,18 +96,16 @@ def _better(spec: Spec, low: float, high: float) -> str:
 
 def _too_narrow(report: Report, seen: Evidence, better: str) -> str:
     outside, stranded, d = report.below + report.above, report.stranded, len(seen.inside)
-    names = [repr(seen.names[i]) if seen.names else str(i) for i in stranded[:NAMED]]
-    listed = ", ".join(names + ["…"] * (len(stranded) > NAMED))
-    which = f"{len(stranded)} of {d} features are mostly out of range: {listed}."
+    which = f"{len(stranded)} of {d} features are mostly out of range: {_listed(stranded, seen)}."
     if outside > OUTSIDE:
         some = f" {which}" if 0 < len(stranded) < d / 2 else ""
         return f"Too narrow: {outside:.0%} of inputs are out of range.{some} Try {better}."
-    return f"Too narrow for some: {which} Try per-feature bounds from adapt." if stranded else ""
+    own = better if seen.edges is not None else "per-feature bounds from adapt"
+    return f"Too narrow for some: {which} Try {own}." if stranded else ""
 
 
 def _too_wide(seen: Evidence, better: str) -> str:
-    filled, k = np.sort(seen.inside.mean(0))[:, ::-1].cumsum(1), seen.spec.tiles
-    busy = int((filled < 0.9 * filled[:, -1:]).sum(1).max()) + 1
+    busy, k = int(_busy_tiles(seen.inside.mean(0)).max()), seen.spec.tiles
     crowd = f"90% of inputs crowd into {busy} of {k} tiles"
     if busy <= max(2, CROWDED * k) and _has_room(seen, per_feature=bool(seen.spec.features)):
         return f"Too wide: {crowd}. Try {better}."

@@ -9,21 +9,33 @@ from .. import _reference
 from .._arrays import repeat
 from .._backends.numpy import NUMPY
 from .._plain import by_row
+from .._position import tile_position
 from .._sparse import windows
 from .._spec import Tilings, as_spec
 from .._table import all_tiles
+from .._types import Array
 from ..data import PART, Data, column_names, examples, is_stream, to_numpy
 from .advice import Evidence, advise
+from .edges import tiling_for
 from .fit import Sample, fit_range
 from .report import Report
 
 
-def diagnose(z: Data, tiling: Tilings, axis: int = -1) -> Report:
+def diagnose(
+    z: Data,
+    tiling: Tilings | None = None,
+    axis: int = -1,
+    *,
+    edges: Array | None = None,
+    gaps: Array | None = None,
+) -> Report:
     """Report how data falls on a tiling: an array, a DataFrame or batches. Print the result.
 
     With several tilings, an input is out of range, or has no gradient, if that holds for all.
+    ``edges`` and ``gaps`` are those of `tile_position`. With them, the tiling is that of the
+    positions, and is `Tiling.of_positions` by default.
     """
-    tally = Tally(tiling)
+    tally = Tally(tiling, edges=edges, gaps=gaps)
     tally.add(z, axis)
     return tally.report()
 
@@ -31,15 +43,23 @@ def diagnose(z: Data, tiling: Tilings, axis: int = -1) -> Report:
 class Tally:
     """`diagnose` for batches that arrive one by one: `add` each, then ask for the `report`."""
 
-    def __init__(self, tiling: Tilings) -> None:
-        self._spec, self._sample = as_spec(tiling), Sample()
+    def __init__(
+        self,
+        tiling: Tilings | None = None,
+        *,
+        edges: Array | None = None,
+        gaps: Array | None = None,
+    ) -> None:
+        self._edges, self._gaps = (x if x is None else to_numpy(x).copy() for x in (edges, gaps))
+        self._spec, self._sample = as_spec(tiling_for(tiling, self._edges)), Sample()
         self._names: Sequence[str] | None = None
         self._examples, self._lowest = 0, 0.0
         self._counts: dict[str, np.ndarray] = {}  # each by feature, or by output
 
     def add(self, z: Data, axis: int = -1) -> None:
         self._names = self._names or column_names(z)
-        if (self._spec.features or 0) > 1 and not is_stream(z) and np.ndim(z) == 1:
+        features = self._spec.features if self._edges is None else len(np.atleast_2d(self._edges))
+        if (features or 0) > 1 and not is_stream(z) and np.ndim(z) == 1:
             z, axis = to_numpy(z)[None], -1  # a vector can only be one example of these features
         for rows in examples(z, axis):
             d = rows.shape[1]
@@ -58,7 +78,8 @@ class Tally:
 
     def _count(self, z: np.ndarray) -> dict[str, np.ndarray]:
         spec, table = self._spec, NUMPY.table(self._spec, z)
-        x, every = by_row(np, repeat(np, z, spec.copies), table, 1), all_tiles(table)
+        tiled = z if self._edges is None else tile_position(z, self._edges, gaps=self._gaps)
+        x, every = by_row(np, repeat(np, tiled, spec.copies), table, 1), all_tiles(table)
         with NUMPY.scope(z):
             j, tiles = windows(NUMPY, x, table)
             values = _reference.values(np, x, tiles)
@@ -71,12 +92,20 @@ class Tally:
         def by_feature(holds: np.ndarray) -> np.ndarray:
             return holds.reshape(*z.shape, -1).all(-1).sum(0)
 
+        below, above, flat = x < every.left[:, :1], x > every.high, ~sloped
+        if self._edges is not None:  # beyond its edges, an input stays at the end of the tiling
+            ends = self._edges.astype(z.dtype)
+            below, above = z < ends[..., 0], z > ends[..., -1]
+            outside = (below | above).reshape(*z.shape, 1)
+            flat, inside = (mask.reshape(*z.shape, -1) for mask in (flat, inside))
+            flat, inside = flat | outside, inside & ~outside
         return {
-            "nan": np.isnan(z).sum(0),
+            "nan": np.isnan(tiled).sum(0),
+            "missing": (np.isnan(z) & ~np.isnan(tiled)).sum(0),
             "infinite": np.isinf(z).sum(0),
-            "below": by_feature(x < every.left[:, :1]),
-            "above": by_feature(x > every.high),
-            "flat": by_feature(~sloped),
+            "below": by_feature(below),
+            "above": by_feature(above),
+            "flat": by_feature(flat),
             "inside": np.bincount(columns.ravel(), inside.ravel(), outputs),
             "active": np.bincount(columns.ravel(), abs(values).ravel() > Report.ACTIVE, outputs),
         }
@@ -101,8 +130,11 @@ class Tally:
             outputs=len(active),
             suggested=suggested,
             advice="",
+            missing=float(share["missing"].mean()),
             stranded=tuple(np.flatnonzero(share["below"] + share["above"] > 0.5).tolist()),
         )
         infinite = float(share["infinite"].mean())
-        evidence = Evidence(spec, sample, self._names, n, infinite, self._lowest, inside)
+        evidence = Evidence(
+            spec, self._edges, sample, self._names, n, infinite, self._lowest, inside
+        )
         return replace(report, advice=advise(report, evidence))

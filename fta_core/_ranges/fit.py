@@ -1,6 +1,6 @@
 """Bounds that suit data, from a sample of bounded size."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -17,6 +17,7 @@ class Sample:
 
     def __init__(self) -> None:
         self.least, self.most = np.array(np.inf), np.array(-np.inf)  # of the finite values
+        self.has_nan = np.array(False)
         self._rng = np.random.default_rng(0)
         self._rows: list[np.ndarray] = []
         self._lots: list[np.ndarray] = []
@@ -26,6 +27,7 @@ class Sample:
         finite = np.isfinite(rows)
         self.least = np.minimum(self.least, rows.min(0, where=finite, initial=np.inf))
         self.most = np.maximum(self.most, rows.max(0, where=finite, initial=-np.inf))
+        self.has_nan = self.has_nan | np.isnan(rows).any(0)
         lots = self._rng.random(len(rows))
         if (kept := lots <= self._cutoff).any():
             self._rows.append(rows[kept])
@@ -48,18 +50,37 @@ class Sample:
         self._count = len(self._lots[0])
         return self._rows[0]
 
-    def bounds(
-        self, tiles: int, coverage: float, dtype: DTypeLike, names: Sequence[str] | None
-    ) -> tuple[list[float], list[float]]:
-        """Each column's low and high."""
-        ranges = []
+    def columns(
+        self, names: Sequence[str] | None
+    ) -> Iterator[tuple[np.ndarray, tuple[float, float]]]:
+        """Each column's finite values in the sample, and its extremes."""
         for i, values in enumerate(self.rows().T):
             if self.least[i] > self.most[i]:
                 name = repr(names[i]) if names else f"feature {i}"
                 raise ValueError(f"{name} has no finite value to take bounds from")
-            extremes = float(self.least[i]), float(self.most[i])
-            ranges.append(fit_range(values, extremes, tiles, coverage, dtype))
-        return [low for low, _ in ranges], [high for _, high in ranges]
+            yield values[np.isfinite(values)], (float(self.least[i]), float(self.most[i]))
+
+
+def check_coverage(coverage: float) -> None:
+    if not 0 < coverage <= 1:
+        raise ValueError(f"coverage must be above 0 and at most 1, got {coverage}")
+
+
+def central_range(
+    values: np.ndarray, extremes: tuple[float, float], coverage: float, dtype: DTypeLike
+) -> tuple[float, float]:
+    """The central ``coverage`` of the values, or all of them if that is a single value."""
+    values, (low, high) = values[np.isfinite(values)], extremes
+    if coverage < 1 and values.size:
+        # Rounded outwards to values that occur: between a flag's 0 and 1 there is nothing to tile.
+        low = float(np.quantile(values, (1 - coverage) / 2, method="lower"))
+        high = float(np.quantile(values, (1 + coverage) / 2, method="higher"))
+    return extremes if is_constant(low, high, dtype) else (low, high)
+
+
+def is_constant(low: float, high: float, dtype: DTypeLike) -> bool:
+    """Whether the two differ by no more than rounding."""
+    return high - low <= _narrowest(low, high, dtype)
 
 
 def fit_range(
@@ -70,19 +91,13 @@ def fit_range(
     dtype: DTypeLike = "float32",
 ) -> tuple[float, float]:
     """The central ``coverage`` of the values, widened until its edges stay apart in ``dtype``."""
-    values, (low, high) = values[np.isfinite(values)], extremes
-    if coverage < 1 and values.size:
-        # Rounded outwards to values that occur: between a flag's 0 and 1 there is nothing to tile.
-        low = float(np.quantile(values, (1 - coverage) / 2, method="lower"))
-        high = float(np.quantile(values, (1 + coverage) / 2, method="higher"))
-    if high - low <= _narrowest(low, high, dtype):  # mostly one value: cover the rest
-        low, high = extremes
+    low, high = central_range(values, extremes, coverage, dtype)
     narrowest = _narrowest(low, high, dtype)
     if high - low > tiles * narrowest:
         return low, high
 
     middle, delta = low / 2 + high / 2, 4 * narrowest
-    if high - low <= narrowest:  # a constant has no scale but its own size
+    if is_constant(low, high, dtype):  # a constant has no scale but its own size
         size = abs(middle) if abs(middle) > tiles * delta else 2 * (abs(middle) < delta)
         delta = max(delta, size / tiles)
     low = middle - (tiles // 2 + 0.5) * delta  # inside a tile: an edge would give it no gradient

@@ -22,6 +22,7 @@ class Report:
     suggested: tuple[float, float] | None  # bounds that hold 99% of the finite inputs
     advice: str
     stranded: tuple[int, ...] = ()  # the features that are out of range more often than not
+    missing: float = 0.0  # the share that is NaN in a feature with gaps; `nan` leaves it out
 
     def __str__(self) -> str:
         tallest = max(self.occupancy) or 1
@@ -29,6 +30,7 @@ class Report:
         rows = {
             "out of range": f"{self.below:.1%} below, {self.above:.1%} above",
             "NaN": f"{self.nan:.1%}" if self.nan else "",
+            "missing": f"{self.missing:.1%}" if self.missing else "",
             "no gradient": f"{self.no_gradient:.1%}",
             "occupancy": f"[{bars}] fullest tile {max(self.occupancy):.1%}",
             "instance sparsity": f"{self.instance_sparsity:.1f} of {self.outputs} outputs active",

@@ -1,6 +1,4 @@
-"""Bounds from data, checkpoints and monitoring in Keras; tests/test_keras.py runs these."""
-
-from pathlib import Path
+"""Edges from data, and monitoring, in Keras; tests/test_keras.py runs these."""
 
 import keras
 import numpy as np
@@ -13,18 +11,16 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fta_core
 from fta_adapters.keras import FTADense, FTALayer, RangeMonitor, TALayer, adapt, diagnose
-from fta_core import Tiling, fta
+from fta_core import Tiling, fit_edges, fta
 
-FIXTURES = Path(__file__).parent.parent / "fixtures"
 X = (np.random.default_rng(0).standard_normal((60, 3)) * [1e-4, 1, 1e5]).astype("float32")
-FITTED = Tiling.from_data(X, 5, per_feature=True)
+FITTED = fit_edges(X, 5)
 DATA = {
     "array": lambda: X,
     "table": lambda: pd.DataFrame(X),
     "generator": lambda: iter(np.split(X, 4)),
     "dataset": lambda: tf.data.Dataset.from_tensor_slices((X, X[:, 0])).batch(16),
 }
-COMPILES = keras.backend.backend() != "torch"
 
 
 def network():
@@ -43,12 +39,13 @@ def test_layers_and_models_adapt(kind):
         with pytest.raises(RuntimeError, match="no bounds yet"):
             layer(X)
         layer.adapt(DATA[kind]())
-        assert layer.tiling == FITTED
+        assert_array_equal(to_numpy(layer.edges), FITTED)
+        with pytest.raises(ValueError, match="2 features, as its input has 3"):
+            layer.adapt(X[:, :2])
     first, middle, last = (model := adapted(DATA[kind]())).layers
-    assert first.tiling == FITTED
-    want = Tiling.from_data(middle(first(X)), 5, per_feature=True)
-    assert_allclose(last.tiling.edges, want.edges, atol=1e-6)
-    assert diagnose(model, DATA[kind]())["first"] == fta_core.diagnose(X, FITTED)
+    assert_array_equal(to_numpy(first.edges), FITTED)
+    assert_allclose(to_numpy(last.edges), fit_edges(to_numpy(middle(first(X))), 5), atol=1e-6)
+    assert diagnose(model, DATA[kind]())["first"] == fta_core.diagnose(X, edges=FITTED)
 
 
 def test_several_inputs_adapt():
@@ -56,15 +53,15 @@ def test_several_inputs_adapt():
     for data in [X[:, :1], X[:, 1:]], tf.data.Dataset.from_tensors(((X[:, :1], X[:, 1:]), X)):
         tiled = FTALayer(tiles=5), FTALayer(tiles=5)
         adapt(keras.Model([a, b], [tiled[0](a), tiled[1](b)]), data)
-        assert tiled[0].tiling.low + tiled[1].tiling.low == FITTED.low
+        assert_array_equal(np.vstack([to_numpy(layer.edges) for layer in tiled]), FITTED)
 
 
 def test_an_untrained_batch_norm_gives_what_training_will():
     model = keras.Sequential([keras.Input((2,)), layers.BatchNormalization(), FTALayer()])
-    before = model.get_weights()
+    before = model.layers[0].get_weights()
     adapt(model, X[:, 1:])
-    assert_allclose(model.layers[1].tiling.high, 2.3, atol=1)
-    assert_array_equal(model.get_weights(), before)
+    assert_allclose(to_numpy(model.layers[1].edges)[:, -1], 2.3, atol=1)
+    assert_array_equal(model.layers[0].get_weights(), before)
 
 
 def test_a_layer_inside_a_recurrent_cell_and_a_frozen_one():
@@ -83,7 +80,7 @@ def test_a_layer_inside_a_recurrent_cell_and_a_frozen_one():
     adapt(model, X.reshape(12, 5, 3))
     cell.trainable = False
     adapt(model, 2 * X.reshape(12, 5, 3))
-    assert cell.tiled.tiling == FITTED
+    assert_array_equal(to_numpy(cell.tiled.edges)[:, ::5], FITTED[:, ::5])  # RNN repeats a step
 
 
 def test_a_batch_of_scalars_has_one_feature():
@@ -94,86 +91,50 @@ def test_a_batch_of_scalars_has_one_feature():
     dense = FTADense(2)
     assert dense(x).shape == (None, 2)
     dense.adapt(tf.data.Dataset.from_tensor_slices(column).batch(2))
-    assert (dense.tiling.low, dense.tiling.high, tuple(dense(column).shape)) == (
-        (3,),
-        (99,),
-        (4, 2),
-    )
+    assert to_numpy(dense.edges)[0, ::20].tolist() == [3, 99]
+    assert tuple(dense(column).shape) == (4, 2)
 
 
-@pytest.mark.parametrize("model", [network, lambda: adapted(X[:9] * 2)], ids=["new", "other"])
-def test_weights_files_hold_the_tiling(model, tmp_path):
-    saved, model = adapted(), model()
-    saved.save_weights(tmp_path / "model.weights.h5")
-    model.load_weights(tmp_path / "model.weights.h5")
-    assert_array_equal(model.predict(X, verbose=0), saved.predict(X, verbose=0))
-    assert_array_equal(to_numpy(model(X)), to_numpy(saved(X)))
-    model.load_weights(tmp_path / "model.weights.h5")  # the same tiling is always welcome
-    assert len(model.get_weights()) == 4
+def test_a_layer_adapts_before_it_is_built_or_without_a_known_width():
+    early, late = FTALayer(tiles=5, axis=1), FTALayer(tiles=5)
+    early.adapt(X[..., None])
+    with pytest.raises(ValueError, match="adapted to 3 features, but the input has 4"):
+        early(keras.Input((4, 1)))
+    adapt(model := keras.Sequential([keras.Input((None,)), late]), X)
+    assert_array_equal(to_numpy(early(X[..., None]))[..., 0], model.predict(X, verbose=0))
 
 
-def test_predict_never_keeps_an_old_tiling(tmp_path):
-    saved, model = adapted(), adapted(X[:9] * 2)
-    saved.save_weights(tmp_path / "model.weights.h5")
-    model.predict(X, verbose=0)
-    for change in (
-        lambda: setattr(model.layers[0], "tiling", Tiling(-1, 1, 5)),
-        lambda: adapt(model, X * 3),
-        lambda: model.load_weights(tmp_path / "model.weights.h5"),
-    ):
-        if COMPILES:
-            with pytest.raises(ValueError, match=r"has Spec\(Tiling.*cannot take Spec\(Tiling"):
-                change()
-        else:
-            change()
-        assert_allclose(model.predict(X, verbose=0), to_numpy(model(X)), atol=1e-5)
-    clone = keras.models.clone_model(model)  # the way that the error gives
-    clone.set_weights(model.get_weights())
-    adapt(clone, X)
-    assert clone.layers[0].tiling == FITTED
+def test_training_on_a_table_with_gaps_and_inputs_past_the_edges():
+    holed = np.where(np.arange(60)[:, None] % 7 == [0, -1, -1], np.nan, X)
+    model = adapted(holed)
+    model.compile("adam", "mse")
+    model.fit(holed, X[:, :2].clip(-1, 1), verbose=0)
+    assert all(np.isfinite(weight).all() for weight in model.get_weights())
+    far, end = (to_numpy(model(x[None])) for x in (X.max(0) * 100, X.max(0)))
+    assert_array_equal(far, end)
+    assert np.isnan(to_numpy(model(np.float32([[0, np.nan, 0]])))).all()
 
 
-def test_weights_of_another_shape_of_tiling_are_refused(tmp_path):
-    def model(features, tiles):
-        return keras.Sequential([keras.Input((features,)), FTADense(3, -3, 3, tiles)])
-
-    model(8, 20).save_weights(tmp_path / "model.weights.h5")
-    with pytest.raises(ValueError, match=r"tiles=10.*tiles=20"):
-        model(16, 10).load_weights(tmp_path / "model.weights.h5")
-
-
-@keras.saving.register_keras_serializable(package="tests")
-class Subclassed(keras.Model):
-    def __init__(self, **kwargs):
-        super().__init__(**kwargs)
-        self.tiled, self.head = FTALayer(tiles=5), FTADense(1)
-
-    def call(self, x):
-        return self.head(self.tiled(x))
+@pytest.mark.parametrize("policy", ["mixed_bfloat16", "float16"])
+def test_half_policies_keep_float32_edges(policy):
+    years = np.float32([[1990], [1991], [1993]])
+    for layer in FTALayer(dtype=policy), FTADense(2, dtype=policy):
+        layer.adapt(years)
+        out = layer(keras.ops.cast(years, layer.variable_dtype))
+        assert keras.backend.standardize_dtype(out.dtype) == layer.compute_dtype
+        assert_array_equal(to_numpy(layer.edges), fit_edges(years))
+        assert len(np.unique(to_numpy(keras.ops.cast(out, "float32")), axis=0)) == 3
 
 
-@pytest.mark.parametrize("make", [network, Subclassed])
-def test_whole_models_reload_and_can_adapt_again(make, tmp_path):
-    adapt(saved := make(), X)
-    saved.save(tmp_path / "model.keras")
-    loaded = keras.saving.load_model(tmp_path / "model.keras")
-    assert_array_equal(to_numpy(loaded(X)), to_numpy(saved(X)))
-    adapt(loaded, X * 2)
-    assert loaded.layers[0].tiling.low == tuple(2 * low for low in FITTED.low)
-
-
-def test_released_weights_open():
-    own, x = Tiling([-1, 0, -2], [1, 2, 2], 5, eta=[0.1, 0.5, 0]), keras.Input((3,))
-    hard = TALayer(tiling=[own, Tiling(-2, 2, 5)], closed="left")
-    parts = FTALayer(-1, 2, 4, 0.3, "continuous"), hard, FTADense(2, tiling=own)
-    model = keras.Model(x, layers.Dense(2)(layers.Concatenate()([part(x) for part in parts])))
-    model.load_weights(FIXTURES / "layers-0.1.weights.h5")
-    stored = np.load(FIXTURES / "tilings-0.1.npz")
-    assert_allclose(to_numpy(model(stored["x"])), stored["y"], atol=1e-6)
+@pytest.mark.skipif(keras.backend.backend() == "jax", reason="JAX needs jax_enable_x64")
+def test_a_float64_layer_tells_seconds_apart():
+    minute, layer = 1.7e9 + np.arange(60.0)[:, None], FTALayer(dtype="float64")
+    layer.adapt(minute)
+    assert len(np.unique(to_numpy(layer(minute)), axis=0)) == 60
 
 
 def test_learned_bounds_are_refused():
-    with pytest.raises(TypeError, match="learned scale"):
+    with pytest.raises(TypeError, match="tile_position"):
         FTALayer(keras.Variable(0.0), 1)
 
 

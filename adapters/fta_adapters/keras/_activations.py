@@ -1,6 +1,7 @@
 """FTA and TA as layers."""
 
 import operator
+import sys
 from typing import Any
 
 import keras
@@ -8,8 +9,9 @@ from numpy.typing import ArrayLike
 
 from fta_core import Closed, Ramp, Spec, Tilings, fta
 
-from . import _private
-from ._base import Config, Shape, Tensor, TiledLayer, is_in_tensorflow_graph
+from . import _private, _tracing
+from ._base import Config, Shape, TiledLayer
+from ._tracing import Tensor
 
 
 class _Activation(TiledLayer):
@@ -26,17 +28,24 @@ class _Activation(TiledLayer):
 
     @_private.without_autograph
     def __call__(self, inputs: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        if keras.backend.backend() != "tensorflow" and is_in_tensorflow_graph(inputs):
+        if _tracing.is_in_foreign_graph(inputs):
             # In a tf.data pipeline, whose tensors Keras would try to convert to its backend's.
             self._was_traced = True
             z = inputs[:, None] if len(inputs.shape) == 1 else inputs
-            return fta(z, self._ready_spec(), self.axis)
+            out = fta(*self._to_tile(z), self.axis)
+            return sys.modules["tensorflow"].cast(out, z.dtype) if z.dtype.is_floating else out
         return super().__call__(inputs, *args, **kwargs)
 
     def _compute(self, z: Tensor, spec: Spec) -> Tensor:
         self._refuse_to_be_an_activation()
-        out = fta(z, spec, self.axis)
-        return keras.ops.cast(out, self.compute_dtype) if self._mixed else out
+        return fta(z, spec, self.axis)
+
+    def _rounded(self, out: Tensor, z: Tensor) -> Tensor:
+        if self._mixed:
+            return keras.ops.cast(out, self.compute_dtype)
+        # The positions of half inputs are float32, and so are their tiles.
+        is_wider = out.dtype != z.dtype and keras.backend.is_float_dtype(z.dtype)
+        return keras.ops.cast(out, z.dtype) if is_wider else out
 
     @property
     def _mixed(self) -> bool:
@@ -51,7 +60,7 @@ class _Activation(TiledLayer):
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         shape = [*input_shape, 1] if len(input_shape) < 2 else list(input_shape)
         size = shape[axis := self._feature_axis(input_shape)]
-        shape[axis] = None if size is None else self._stand_in().out_features(size)
+        shape[axis] = None if size is None else self._settings.spec.out_features(size)
         return tuple(shape)
 
     def compute_output_spec(
@@ -65,7 +74,7 @@ class _Activation(TiledLayer):
         axis = self._feature_axis(inputs.shape)
         if previous_mask is None or axis >= len(previous_mask.shape):
             return previous_mask
-        spec = self._stand_in()
+        spec = self._settings.spec
         return keras.ops.repeat(previous_mask, spec.copies * spec.tiles, axis)
 
     def _refuse_to_be_an_activation(self) -> None:
@@ -84,8 +93,9 @@ class _Activation(TiledLayer):
 class FTALayer(_Activation):
     """The fuzzy tiling activation, ``(…, d)`` → ``(…, d·tiles)``. See `fta_core.Tiling`.
 
-    Give it ``low`` and ``high``; or a whole ``tiling``; or neither, and call `adapt`. By default
-    there are 20 tiles, on the paper's ramp for given bounds and the continuous one for adapted.
+    Give it ``low`` and ``high``; or a whole ``tiling``; or neither, and call `adapt`, which fits
+    the non-trainable weights ``edges`` and ``gaps``. Then ``eta`` is measured in tiles. By default
+    there are 20 tiles, on the paper's ramp for given bounds and the continuous one for edges.
     The output has the input's type, or the compute type under a mixed-precision policy.
     """
 
@@ -127,7 +137,7 @@ class TALayer(_Activation):
 
     @property
     def closed(self) -> Closed | None:
-        return self._closed
+        return self._settings.spec.closed
 
     def get_config(self) -> Config:
         return {**super().get_config(), "closed": self.closed}

@@ -1,7 +1,6 @@
-"""What the layers share: their tiling travels in the config and in weights files."""
+"""What the layers share. Settings travel in the config and in weights files; edges are weights."""
 
 import dataclasses
-import sys
 from collections.abc import Callable, MutableMapping
 from typing import Any, Self
 
@@ -11,26 +10,14 @@ import numpy as np
 from fta_core import Spec, Tiling, Tilings
 from fta_core.data import Data, batches, is_stream, to_numpy
 
-from .._tiled import Tiled
-from . import _private
+from .._tiled import Settings, Tiled, are_fitted
+from . import _private, _tracing
+from ._tracing import Tensor
 
 RECORD = "tiling"
 
 Config = dict[str, Any]
 Shape = tuple[int | None, ...]
-Tensor = Any  # the backend's
-
-
-def is_in_tensorflow_graph(x: Tensor) -> bool:
-    tf = sys.modules.get("tensorflow")
-    return tf is not None and tf.is_symbolic_tensor(x)
-
-
-def _is_traced(x: Tensor) -> bool:
-    """torch's compiler notices a new tiling by itself, so it does not count."""
-    if keras.backend.backend() == "jax":
-        return isinstance(x, sys.modules["jax"].core.Tracer)
-    return keras.backend.backend() == "tensorflow" and is_in_tensorflow_graph(x)
 
 
 class TiledLayer(Tiled, keras.layers.Layer):
@@ -42,6 +29,7 @@ class TiledLayer(Tiled, keras.layers.Layer):
         # Autocast would round the input, which can move it across an edge.
         super().__init__(**{**kwargs, "autocast": False})
         self.supports_masking = True
+        self.edges = self.gaps = None
         self._features: int | None = None  # once it is built
         self._takes_scalars = False
         self._was_traced = False
@@ -53,78 +41,162 @@ class TiledLayer(Tiled, keras.layers.Layer):
 
     def build(self, input_shape: Shape) -> None:
         self._takes_scalars = len(input_shape) == 1
-        self._features = 1 if len(input_shape) < 2 else input_shape[self.axis]
-        if self._features is not None:
-            self._stand_in().out_features(self._features)  # raises if per-feature bounds differ
+        features = 1 if len(input_shape) < 2 else input_shape[self.axis]
+        if features is not None:
+            self._settings.spec.out_features(features)  # raises if per-feature bounds differ
+            if self.edges is not None and self.edges.shape[0] != features:
+                raise ValueError(
+                    f"{self.name} was adapted to {self.edges.shape[0]} features, "
+                    f"but the input has {features}"
+                )
+        self._features = features
+        self._build_weights(input_shape)
+        self._change_to(self._settings)
+
+    def _build_weights(self, input_shape: Shape) -> None:
+        """Make any weights but the edges, which come after them."""
+
+    # Running
+
+    @_private.without_autograph
+    def __call__(self, inputs: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if isinstance(inputs, np.ndarray) and inputs.dtype == self.variable_dtype == "float64":
+            inputs = keras.ops.convert_to_tensor(inputs, "float64")  # or it could become float32
+        return super().__call__(inputs, *args, **kwargs)
 
     def _compute(self, z: Tensor, spec: Spec) -> Tensor:
         raise NotImplementedError
 
     def call(self, inputs: Tensor, mask: Tensor = None) -> Tensor:
         z = inputs[:, None] if len(inputs.shape) == 1 else inputs
-        if self._spec is None and _private.is_finding_shapes():
-            return self._compute(z, self._stand_in())
-        if self._spec is None and _is_traced(z) and keras.backend.backend() == "jax":
-            raise RuntimeError(
-                f"{self.name} has no bounds yet. On JAX, a failed fit or predict leaves a Keras "
-                "model without its weights: build it again, and adapt it or load weights first."
-            )
-        out = self._compute(z, self._ready_spec())
-        if _is_traced(out):
-            if not (self._was_traced or _private.is_finding_shapes()):
+        if _private.is_finding_shapes():  # the edges change no shape, and may not be fitted yet
+            return self._rounded(self._compute(z, self._settings.spec), z)
+        out = self._rounded(self._compute(*self._to_tile(z)), z)
+        if _tracing.is_traced(out):
+            if not self._was_traced:
                 self._was_traced = True
         elif self._watch:
             self._watch(z, mask)
         return out
 
+    def _rounded(self, out: Tensor, z: Tensor) -> Tensor:
+        """The output in the type that the layer declares for an input such as z."""
+        return out
+
+    def _fitted_edges(self, z: Tensor) -> tuple[Tensor, Tensor]:
+        if self.edges is None:
+            raise self._never_adapted()
+        if _tracing.is_in_foreign_graph(z):
+            self._check_fitted(self.edges.value)
+            return _tracing.read_when_run(self.edges), _tracing.read_when_run(self.gaps)
+        edges = self.edges.value
+        if not self._was_fitted:
+            if not _tracing.is_traced(edges):
+                self._check_fitted(edges)
+            elif not self._has_fitted_edges_of_its_own():
+                # A stateless call has brought other edges, whose numbers are not known yet.
+                edges = _tracing.check_when_run(edges, self._never_adapted())
+        return edges, self.gaps.value
+
+    def _check_fitted(self, edges: Tensor) -> None:
+        with _tracing.eagerly():
+            if not are_fitted(edges):
+                raise self._never_adapted()
+        self._was_fitted = True
+
+    def _has_fitted_edges_of_its_own(self) -> bool:
+        with _tracing.eagerly():
+            own = _private.value_outside_stateless_scope(self.edges)
+            return not _tracing.is_traced(own) and are_fitted(own)
+
+    # Changing
+
     def adapt(self, data: Data, coverage: float = 0.99) -> None:
+        """Fit each feature's edges to the central ``coverage`` of this layer's inputs.
+
+        ``data`` is an array, a DataFrame, a tf.data.Dataset or another iterable of batches.
+        """
         if self._takes_scalars and is_stream(data):
             data = (to_numpy(batch).reshape(-1, 1) for batch in batches(data))
         super().adapt(data, coverage)
 
+    def _change_to(self, settings: Settings, features: int | None = None) -> None:
+        self._settings, self._was_fitted = settings, False
+        features = features or self._features
+        shape = features, settings.spec.tiles + 1
+        if self.edges is not None and (
+            not settings.on_edges or (features and tuple(self.edges.shape) != shape)
+        ):
+            del self.edges, self.gaps  # so that Keras stops tracking them
+            self.edges = self.gaps = None
+        if settings.on_edges and features and self.edges is None:
+            options = {"dtype": self._edges_type(), "trainable": False, "autocast": False}
+            unfitted = keras.initializers.Constant(np.nan)
+            with _private.taking_new_weights(self):
+                self.edges = self.add_weight(shape, unfitted, name="edges", **options)
+                self.gaps = self.add_weight((features,), "zeros", name="gaps", **options)
+
+    def _write_edges(self, edges: np.ndarray, gaps: np.ndarray | None) -> None:
+        self.edges.assign(edges)
+        self.gaps.assign(gaps)
+
+    def _edges_type(self) -> str:
+        return "float64" if self.variable_dtype == "float64" else "float32"
+
     def _is_frozen(self) -> bool:
         return not self.trainable
 
-    def _is_float64(self) -> bool:
-        return bool(self.compute_dtype == "float64")
+    def _width(self) -> int | None:
+        return self._features
 
-    def _obstacle(self, spec: Spec) -> str:
+    def _why_not(self, settings: Settings) -> str:
         if self._was_traced:
             return (
-                "functions that were compiled for fit, predict or tf.data would keep the old one. "
-                "Build the model again, or use clone_model and set_weights, and change that one."
+                "functions that were compiled for fit, predict or tf.data would keep the old "
+                "settings. Build the model again, and change that one before it runs."
             )
-        return self._other_shape(spec, self._features) if self.built else ""
+        return self._other_tiles(settings) if self.built else ""
+
+    # Saving and loading
 
     def save_own_variables(self, store: MutableMapping[str, Tensor]) -> None:
         super().save_own_variables(store)
-        if self._spec:
-            store[RECORD] = np.frombuffer(self._spec.to_bytes(), "<f8")
+        store[RECORD] = np.frombuffer(self._settings.to_bytes(), "<f8")
 
     def load_own_variables(self, store: MutableMapping[str, Tensor]) -> None:
         stored = {name: store[name] for name in store.keys()}  # noqa: SIM118 (it is no dict)
+        others = len(self.weights) - (0 if self.edges is None else 2)
+        settings, edges = self._settings, stored.get(str(others))
         if RECORD in stored:
-            self._load(np.asarray(stored.pop(RECORD), "<f8").tobytes())
+            settings = Settings.from_bytes(np.asarray(stored.pop(RECORD), "<f8").tobytes())
+        features = len(edges) if edges is not None and settings.on_edges else None
+        self._check_saved(settings, features)
+        self._change_to(settings, features)
+        if edges is None and self.edges is not None and not are_fitted(self.edges):
+            # Release 0.2 saved no edges for a layer that was never adapted.
+            stored |= {str(others): self.edges.value, str(others + 1): self.gaps.value}
         super().load_own_variables(stored)
 
     def get_config(self) -> Config:
-        config, tilings = super().get_config(), self._spec.tilings if self._spec else ()
-        saved = [dataclasses.asdict(t) for t in tilings]
-        if self._recipe:
-            recipe = dataclasses.asdict(self._recipe)
-            config |= {name: recipe[name] for name in self._SAVED if name in recipe}
-            return config | {"adapted": saved}
-        if len(saved) > 1:
-            return config | {"tilings": saved}
-        return config | {name: saved[0][name] for name in self._SAVED}
+        config = super().get_config()
+        tilings = [dataclasses.asdict(t) for t in self._settings.spec.tilings]
+        beside_bounds = [name for name in self._SAVED if name not in ("low", "high")]
+        if self._settings.on_edges:
+            return config | {name: tilings[0][name] for name in beside_bounds}
+        if self._recipe:  # it was built without bounds and given some later, so it can still adapt
+            recipe = {name: getattr(self._recipe, name) for name in beside_bounds}
+            return config | recipe | {"adapted": tilings}
+        if len(tilings) > 1:
+            return config | {"tilings": tilings}
+        return config | {name: tilings[0][name] for name in self._SAVED}
 
     @classmethod
     def from_config(cls, config: Config) -> Self:
         config = keras.saving.deserialize_keras_object(dict(config))
         if tilings := config.pop("tilings", None):
             config["tiling"] = [Tiling(**each) for each in tilings]
-        adapted = config.pop("adapted", None)
+        given_later = config.pop("adapted", None)
         layer = cls(**config)
-        if adapted:
-            layer.tiling = [Tiling(**each) for each in adapted]
+        if given_later:
+            layer.tiling = [Tiling(**each) for each in given_later]
         return layer

@@ -7,8 +7,10 @@ from numpy.typing import ArrayLike
 
 from fta_core import Ramp, Spec, Tilings, fta_linear
 
+from .._tiled import Fit
 from ._activations import FTALayer
-from ._base import Config, Shape, Tensor, TiledLayer
+from ._base import Config, Shape, TiledLayer
+from ._tracing import Tensor
 
 _ROLES = "initializer", "regularizer", "constraint"
 _DENSE_OPTIONS = ["activation", "use_bias"] + [
@@ -48,17 +50,21 @@ class FTADense(TiledLayer):
         for name, value in _dense_options(dense).items():
             setattr(self, name, value)
 
-    def build(self, input_shape: Shape) -> None:
-        super().build(input_shape)
+    def _build_weights(self, input_shape: Shape) -> None:
         if not input_shape or self._features is None:
             raise ValueError(f"FTADense needs a known last dimension, got shape {input_shape}")
-        rows = self._stand_in().out_features(self._features)
+        rows = self._settings.spec.out_features(self._features)
         self.kernel = self._weight("kernel", (rows, self.units))
         self.bias = self._weight("bias", (self.units,)) if self.use_bias else None
 
     def _weight(self, name: str, shape: Shape) -> keras.Variable:
         roles = {role: getattr(self, f"{name}_{role}") for role in _ROLES}
         return self.add_weight(shape, name=name, **roles)
+
+    def _take(self, fit: Fit) -> None:
+        if fit.edges is not None and not self.built:  # so that its weights always have one order
+            self.build((None, len(fit.edges)))
+        super()._take(fit)
 
     def _compute(self, z: Tensor, spec: Spec) -> Tensor:
         kernel = keras.ops.cast(self.kernel, self.compute_dtype)
@@ -82,14 +88,16 @@ class FTADense(TiledLayer):
             raise ValueError(
                 f"a Dense that is quantized to {dense.quantization_mode} cannot be fused"
             )
-        spec, shared = fta._stand_in(), {"dtype": dense.dtype_policy, "trainable": dense.trainable}
+        spec = fta._settings.spec
+        shared = {"dtype": dense.dtype_policy, "trainable": dense.trainable}
         layer = cls(dense.units, tiling=spec, **_dense_options(dense), **shared)
         layer._copy_tiling(fta)
         if dense.built:
             rows, tiles = dense.kernel.shape[0], spec.copies * spec.tiles
             if rows % tiles:
                 raise ValueError(f"{rows} inputs are no multiple of {tiles} tiles")
-            layer.build((None, rows // tiles))
+            if not layer.built:
+                layer.build((None, rows // tiles))
             _copy_weights(dense, layer)
         return layer
 

@@ -1,6 +1,7 @@
 """Every private interface of Keras that this library uses. The layers work without them."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 
 import keras
 
@@ -20,6 +21,21 @@ def callers() -> list[keras.Layer]:
 def is_finding_shapes() -> bool:
     """Whether Keras is calling layers on placeholders, only to build them."""
     return _global("symbolic_scope") is not None
+
+
+def value_outside_stateless_scope(variable: keras.Variable) -> object:
+    """The variable's own tensor. It is None while `fit` or `predict` on JAX holds the weights."""
+    return getattr(variable, "_value", None)
+
+
+@contextlib.contextmanager
+def taking_new_weights(layer: keras.Layer) -> Iterator[None]:
+    """Let a layer that is built add weights, as Keras' own do for LoRA."""
+    with contextlib.ExitStack() as undo:
+        if getattr(getattr(layer, "_tracker", None), "locked", False):
+            layer._tracker.unlock()
+            undo.callback(layer._tracker.lock)
+        yield
 
 
 def without_autograph(function: Callable) -> Callable:

@@ -13,7 +13,8 @@ from .. import _survey
 from .._batches import Batch, Batches, map_arrays
 from .._survey import BATCH_SIZE, Call, Reports, Run
 from . import _private
-from ._base import Tensor, TiledLayer
+from ._base import TiledLayer
+from ._tracing import Tensor
 
 LOGGED = "below", "above", "nan", "no_gradient", "instance_sparsity", "overlap_sparsity"
 

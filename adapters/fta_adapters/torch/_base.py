@@ -1,92 +1,245 @@
-"""What the modules share: their tiling travels in the state dict."""
+"""What the modules share. Their settings, and their edges if they have any, are buffers."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fta_core import Spec
+from fta_core.data import Data
 
-from .._tiled import Tiled
-from . import _record
+from .._tiled import Settings, Tiled
+from . import _buffers, _record
 
 RECORD = "tiling_record"
+CHANGED = (
+    "An FTA layer's tiling_record has changed where the layer cannot read it, as in compiled code. "
+    "Given bounds are settings: change them with load_state_dict or by assigning layer.tiling."
+)
 
 State = dict[str, Any]
+Device = torch.device | str | None
 
 
 class TiledModule(Tiled, nn.Module):
-    _assigned: tuple[Spec | None, Tensor] | None = None
+    """The record is the truth. ``_settings`` is what it said when it last held ``_seen``."""
 
-    @property
-    def tiling_record(self) -> Tensor:
-        """The tiling as the state dict holds it.
+    tiling_record: Tensor
+    in_features: int | None = None
+    _seen: Tensor
+    _stamp: tuple[int, int] | None = None  # the record's identity and count of writes, back then
+    _was_meta = False  # whether the record has had no numbers since it was made
 
-        `torch.func.functional_call` swaps in each entry that it is given, and then swaps it out,
-        back into the caller's dict. So what was assigned must come back as it was.
+    def _make_buffers(self, device: Device, dtype: torch.dtype | None) -> None:
+        like = torch.empty(0, device=device, dtype=dtype)
+        self.register_buffer(RECORD, like.to(torch.promote_types(like.dtype, torch.float32)))
+        self.register_buffer("edges", None)
+        self.register_buffer("gaps", None)
+        self._change_to(self._settings)
+
+    def reset_parameters(self) -> None:
+        """There is nothing to draw, and edges stay. FSDP calls this on any module with buffers."""
+
+    def adapt(self, data: Data, coverage: float = 0.99) -> None:
+        """Fit each feature's edges to the central ``coverage`` of this layer's inputs.
+
+        ``data`` is an array, a DataFrame, a DataLoader or another iterable of batches.
         """
-        if self._assigned and self._assigned[0] is self._spec:
-            return self._assigned[1]
-        return torch.empty(0) if torch.compiler.is_compiling() else self._new_record()
+        self._expect(getattr(data, "dtype", None))
+        super().adapt(data, coverage)
 
-    @tiling_record.setter
-    def tiling_record(self, record: Tensor) -> None:
-        if not torch.compiler.is_compiling():  # the compiler cannot read it
-            self._take(record)
-        self._assigned = (self._spec, record) if record.numel() else None
+    # Running
 
-    def _new_record(self) -> Tensor:
-        return _record.encode(self._spec.to_bytes() if self._spec else b"")
+    def _current(self) -> Settings:
+        record, seen = self.tiling_record, self._seen
+        if not torch.compiler.is_compiling():
+            if _buffers.is_free_to_read(record):
+                is_plain = type(record) is Tensor and torch.func.debug_unwrap(record) is record
+                is_same = is_plain and seen.is_cpu and torch.equal(record, seen)
+                return self._settings if is_same else self._read_record()
+            if self._stamp != (id(record), _buffers.writes_to(record)):
+                return self._read_record()
+        if record.shape != seen.shape:
+            raise RuntimeError(CHANGED)
+        _buffers.require(record.round() == seen.to(record.device).round(), CHANGED)
+        return self._settings
 
-    def _take(self, record: Tensor) -> None:
-        if record.is_meta or torch.equal(torch.func.debug_unwrap(record).cpu(), self._new_record()):
-            return
-        if packed := _record.decode(record):
-            self._load(packed)
-        elif self._recipe:  # saved before it was adapted
-            self._spec = None
-
-    def _save_to_state_dict(self, destination: State, prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)
-        destination[prefix + RECORD] = self._new_record()
-
-    def _load_from_state_dict(
-        self, state_dict: State, prefix: str, local_metadata: State, strict: bool,
-        missing_keys: list[str], unexpected_keys: list[str], error_msgs: list[str],
-    ) -> None:  # fmt: skip
-        rest = dict(state_dict)
+    def _read_record(self) -> Settings:
+        numbers = _buffers.numbers_of(self.tiling_record)
+        if numbers is None:
+            return self._settings
         try:
-            if prefix + RECORD in rest:
-                self._take(rest.pop(prefix + RECORD))
-            else:
-                self._check_without_record(rest, prefix)
-                if self._spec is None:
-                    missing_keys.append(prefix + RECORD)
-        except ValueError as error:
-            error_msgs.append(f"{prefix}{RECORD}: {error}")
+            settings = Settings.from_bytes(_record.decode(numbers))
+        except ValueError:
+            if not self._was_meta or _record.start_alike(numbers, self._seen):
+                raise
+            self._write_record(self._settings)  # a loader gave it memory, but had no entry for it
+            return self._settings
+        if settings != self._settings:
+            self._check_saved(settings)
+        copy = self.tiling_record.detach().clone()
+        if type(copy) is Tensor and torch.func.debug_unwrap(copy) is copy:  # so it can be kept
+            self._remember(settings, copy)
+        return settings
+
+    def _remember(self, settings: Settings, seen: Tensor) -> None:
+        record = self.tiling_record
+        self._settings, self._seen, self._was_meta = settings, seen, record.is_meta
+        self._stamp = None if record.is_meta else (id(record), _buffers.writes_to(record))
+
+    def _fitted_edges(self, z: Tensor) -> tuple[Tensor, Tensor]:
+        edges = self.edges
+        if torch.compiler.is_compiling():
+            if edges is None or not edges.shape[0]:
+                raise self._never_adapted()
+            _buffers.require(edges == edges, "An FTA layer has no bounds yet. Call adapt first.")
+        elif not self._was_fitted:
+            if edges is None or not edges.shape[0]:
+                raise self._never_adapted()
+            if (numbers := _buffers.numbers_of(edges)) is not None:
+                if numbers.isnan().any():
+                    raise self._never_adapted()
+                _buffers.check_precision(numbers)
+                self._was_fitted = True
+        return edges, self.gaps
+
+    # Changing
+
+    def _change_to(self, settings: Settings, features: int | None = None) -> None:
+        self._write_record(settings)
+        self._was_fitted = False
+        if not settings.on_edges:
+            self.edges = self.gaps = None
             return
-        super()._load_from_state_dict(
-            rest, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
+        rows = features or self.in_features or 0  # with no rows, the buffers wait for a width
+        shape = rows, settings.spec.tiles + 1
+        if self.edges is None or (features and self.edges.shape != shape):
+            like = {
+                "device": self.tiling_record.device,
+                "dtype": getattr(torch, self._edges_type()),
+            }
+            self.edges, self.gaps = torch.full(shape, torch.nan, **like), torch.zeros(rows, **like)
+
+    def _write_record(self, settings: Settings) -> None:
+        digits = _record.encode(settings.to_bytes())
+        self.tiling_record = digits.to(self.tiling_record, copy=True)
+        self._remember(
+            settings, digits if self.tiling_record.is_meta else self.tiling_record.clone()
         )
 
-    def _check_without_record(self, state_dict: State, prefix: str) -> None:
-        """Raise if a state dict that has no record could be misread."""
+    @torch.no_grad()
+    def _write_edges(self, edges: np.ndarray, gaps: np.ndarray | None) -> None:
+        """In place, for the sake of whatever holds the buffers, such as a captured CUDA graph."""
+        self.edges.copy_(torch.tensor(edges))
+        self.gaps.copy_(torch.tensor(gaps))
 
-    def __setstate__(self, state: State) -> None:
-        if "tiling" in state:  # pickled by 0.1
-            closed = state.pop("closed", None)
-            state |= {
-                "_spec": Spec(state.pop("tiling"), closed),
-                "_recipe": None,
-                "_closed": closed,
-            }
-        super().__setstate__(state)
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Moves and casts keep the buffers' numbers, and never narrow them to a half type."""
+        before = {name: getattr(self, name) for name in (RECORD, "edges", "gaps")}
+        settings = self._current()
+        super()._apply(fn, recurse)
+        for name, old in before.items():
+            if (new := getattr(self, name)) is not old:
+                dtype = new.dtype if new.dtype in (torch.float32, torch.float64) else old.dtype
+                if old.is_meta:  # `to_empty` would leave garbage
+                    old = torch.full(old.shape, torch.nan if name == "edges" else 0, device="cpu")
+                setattr(self, name, old.to(new.device, dtype))
+        if self.tiling_record is not before[RECORD]:
+            self._write_record(settings)
+        return self
+
+    def _expect(self, dtype: object) -> None:
+        """A layer without parameters learns of a float64 model from what it is adapted on."""
+        if dtype is torch.float64 and not list(self.parameters()):
+            self.double()
+
+    def _edges_type(self) -> str:
+        own = self.tiling_record if self.edges is None else self.edges
+        return "float64" if own.dtype is torch.float64 else "float32"
 
     def _is_frozen(self) -> bool:
         return {p.requires_grad for p in self.parameters()} == {False}
 
-    def _is_float64(self) -> bool:
-        return next(self.parameters(), torch.empty(0)).dtype is torch.float64
+    def _width(self) -> int | None:
+        return self.in_features
 
     def _describe(self) -> str:
-        return repr(self._spec or self._recipe)
+        settings = self._settings if torch.compiler.is_compiling() else self._current()
+        return ("edges from data, " if settings.on_edges else "") + repr(settings.spec)
+
+    # Loading
+
+    def _load_from_state_dict(
+        self,
+        state_dict: State,
+        prefix: str,
+        local_metadata: State,
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        own = {n.removeprefix(prefix): x for n, x in state_dict.items() if n.startswith(prefix)}
+        try:
+            self._prepare_for(own)
+        except ValueError as error:
+            error_msgs.append(f"{prefix}{RECORD}: {error}")
+            return
+        state_dict = {prefix + name: x for name, x in own.items()}
+        super()._load_from_state_dict(
+            state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
+        )
+        self._current()  # now, as compiled code could not
+
+    def _prepare_for(self, saved: State) -> None:
+        """Give the buffers the shapes of a checkpoint's, and fill in the entries that it omits."""
+        settings, edges = self._current(), saved.get("edges")
+        if RECORD not in saved:
+            self._check_without_record(saved)
+        elif (numbers := _buffers.numbers_of(saved[RECORD])) is not None:
+            if packed := _record.decode(numbers):
+                settings = Settings.from_bytes(packed)
+            else:  # release 0.2 saved this for a layer that was never adapted
+                del saved[RECORD]
+                if self._recipe:
+                    settings, edges = self._settings_on_edges(), torch.empty(0, 0)
+        features = len(edges) if edges is not None and settings.on_edges else None
+        own_features = 0 if self.edges is None else len(self.edges)
+        if features and own_features and features != own_features:
+            reason = f"that has edges for {features} features, and not {own_features}"
+            raise self._refusal(settings, reason)
+        self._check_saved(settings, features)
+        if features and (numbers := _buffers.numbers_of(saved["edges"])) is not None:
+            _buffers.check_precision(numbers)
+            self._expect(None if own_features else numbers.dtype)
+
+        self._change_to(settings, features)
+        if features == 0:  # saved before the layer knew its width
+            saved["edges"] = torch.full(self.edges.shape, torch.nan, dtype=self.edges.dtype)
+            saved["gaps"] = torch.zeros(self.gaps.shape, dtype=self.gaps.dtype)
+        if RECORD not in saved or saved[RECORD].itemsize < 4:  # a half type's rounding is no drift
+            saved[RECORD] = self._seen.clone()
+
+    def _check_without_record(self, saved: State) -> None:
+        """Raise if a state dict that has no record could be misread."""
+
+    def __setstate__(self, state: State) -> None:
+        super().__setstate__(state)
+        self._stamp = None
+        if RECORD not in self._buffers:
+            self._migrate(vars(self))
+
+    def _migrate(self, old: State) -> None:
+        """Releases 0.1 and 0.2 pickled a tiling or a spec, and no buffers."""
+        closed = old.pop("closed", None) or old.pop("_closed", None)
+        tiling = old.pop("tiling", None) or old.pop("_spec", None)
+        recipe = old.get("_recipe")
+        old.pop("_assigned", None)
+        if tiling is None and recipe is not None:
+            self._settings = recipe.settings(closed)
+        else:
+            self._set_up(None, None, None, None, None, tiling, closed)
+        self._recipe, self._trial = recipe, None
+        like = next(self.parameters(), torch.empty(0))
+        self._make_buffers(like.device, like.dtype)

@@ -7,10 +7,11 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from fta_core import Ramp, Spec, Tilings, fta_linear
+from fta_core import Ramp, Tilings, fta_linear
 
+from .._tiled import Settings
 from ._activations import FTA
-from ._base import State, TiledModule
+from ._base import Device, State, TiledModule
 
 
 class FTALinear(TiledModule):
@@ -23,6 +24,7 @@ class FTALinear(TiledModule):
     With ``sparse``, as in `nn.Embedding`, the weight's gradient holds only the active tiles' rows.
     """
 
+    in_features: int
     sparse = False  # for a module that was pickled without it
 
     def __init__(
@@ -35,7 +37,7 @@ class FTALinear(TiledModule):
         eta: ArrayLike | None = None,
         ramp: Ramp | None = None,
         bias: bool = True,
-        device: torch.device | str | None = None,
+        device: Device = None,
         dtype: torch.dtype | None = None,
         *,
         tiling: Tilings | None = None,
@@ -44,9 +46,10 @@ class FTALinear(TiledModule):
         super().__init__()
         self._set_up(low, high, tiles, eta, ramp, tiling)
         self.in_features, self.out_features, self.sparse = in_features, out_features, sparse
-        rows = self._stand_in().out_features(in_features)
+        rows = self._settings.spec.out_features(in_features)
         self.weight = nn.Parameter(torch.empty(rows, out_features, device=device, dtype=dtype))
         self.bias = nn.Parameter(self.weight.new_empty(out_features)) if bias else None
+        self._make_buffers(device, dtype)
         self.reset_parameters()
 
     @torch.no_grad()
@@ -68,26 +71,33 @@ class FTALinear(TiledModule):
         """The equivalent of ``nn.Sequential(fta, linear)``, with a copy of the parameters."""
         if not isinstance(fta, FTA) or fta.axis != -1:
             raise ValueError(f"only an FTA on axis -1 can be fused, got {fta}")
-        spec = fta._stand_in()
+        spec = fta._current().spec
         d, rest = divmod(linear.in_features, spec.copies * spec.tiles)
         if rest:
             raise ValueError(
                 f"{linear.in_features} inputs are no multiple of {spec.copies * spec.tiles} tiles"
             )
         module = cls(d, linear.out_features, tiling=spec, device="meta")
-        module._copy_tiling(fta)
         module.weight, module.bias = _transposed(linear.weight), _transposed(linear.bias)
+        module._make_buffers(linear.weight.device, linear.weight.dtype)
+        module._copy_tiling(fta)
         return module.train(linear.training)
 
     def to_modules(self) -> tuple[FTA, nn.Linear]:
         """The unfused pair, with a copy of the parameters."""
-        fta, linear = FTA(), nn.Linear(len(self.weight), self.out_features, device="meta")
+        like = {"device": self.weight.device, "dtype": getattr(torch, self._edges_type())}
+        fta = FTA(tiling=self._current().spec, in_features=self.in_features, **like)
+        linear = nn.Linear(len(self.weight), self.out_features, device="meta")
         fta._copy_tiling(self)
         linear.weight, linear.bias = _transposed(self.weight), _transposed(self.bias)
         return fta.train(self.training), linear.train(self.training)
 
     def forward(self, z: Tensor) -> Tensor:
-        return fta_linear(z, self.weight, self.bias, self._ready_spec(), sparse=self.sparse)
+        (tiled, spec), weight = self._to_tile(z), self.weight
+        out = fta_linear(tiled, weight, self.bias, spec, sparse=self.sparse)
+        if tiled is not z and z.is_floating_point() and out.dtype == tiled.dtype:
+            return out.to(torch.promote_types(z.dtype, weight.dtype))  # positions are never half
+        return out
 
     def extra_repr(self) -> str:
         sizes = f"in_features={self.in_features}, out_features={self.out_features}"
@@ -96,11 +106,11 @@ class FTALinear(TiledModule):
             + ", sparse=True" * self.sparse
         )
 
-    def _obstacle(self, spec: Spec) -> str:
-        return self._other_shape(spec, self.in_features)
+    def _why_not(self, settings: Settings) -> str:
+        return self._other_tiles(settings)
 
-    def _check_without_record(self, state_dict: State, prefix: str) -> None:
-        weight, n = state_dict.get(prefix + "weight"), self.out_features
+    def _check_without_record(self, saved: State) -> None:
+        weight, n = saved.get("weight"), self.out_features
         if n > 1 and getattr(weight, "shape", None) == self.weight.shape == (n, n):
             raise ValueError(
                 f"it is missing, so the {n}×{n} weight is ambiguous. If an nn.Linear saved it, "

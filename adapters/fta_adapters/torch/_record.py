@@ -1,4 +1,4 @@
-"""A tiling as an entry of a state dict.
+"""A layer's settings as a buffer.
 
 People cast every entry of a state dict to a half type, and blend every entry of two. Either would
 move bounds that were stored as they are. So the record holds their bytes as hexadecimal digits,
@@ -11,6 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+# How far a digit may stray. Rounding moves a moving average of equal records by up to half of
+# this at a decay of 0.9999. A blend of different records passes it within a few steps.
+DRIFT = 1 / 32
+
 
 def encode(packed: bytes) -> Tensor:
     octets = np.frombuffer(packed + _checksum(packed), np.uint8)
@@ -18,21 +22,25 @@ def encode(packed: bytes) -> Tensor:
 
 
 def decode(record: Tensor) -> bytes:
-    # Under `torch.func`, a tensor is a wrapper whose numbers cannot be read.
-    values = torch.func.debug_unwrap(record).detach().cpu().double()
-    for _ in range(values.ndim - 1):  # the state dicts of an ensemble, stacked for vmap
-        if not (values == values[0]).all():
-            raise ValueError("these stacked records differ, and a layer has only one tiling")
-        values = values[0]
+    """``record`` may be a stack of several, as an ensemble has under `vmap`."""
+    values = np.array(record.tolist(), float, ndmin=1)  # `torch.func` forbids `numpy()`
     digits = values.round()
-    # A blend of equal records is off by a rounding of their type; a blend of others, by more.
-    rounding = torch.finfo(record.dtype).eps if record.is_floating_point() else 0
-    is_whole = ((values - digits).abs() <= 15 * max(4 * rounding, 2**-16)).all()
-    if values.ndim and len(values) % 2 == 0 and is_whole:
-        packed = bytes((16 * digits[::2] + digits[1::2]).clamp(0, 255).to(torch.uint8).tolist())
+    # In a half type, one blend of equal records is off by a few roundings of a digit up to 15.
+    rounding = 60 * torch.finfo(record.dtype).eps if record.is_floating_point() else 0
+    is_whole = np.all((abs(values - digits) <= max(DRIFT, rounding)) & (abs(digits - 7.5) < 8))
+    if is_whole and values.size and values.shape[-1] % 2 == 0:
+        first, *others = digits.reshape(-1, values.shape[-1]).astype(np.uint8)
+        if any((other != first).any() for other in others):
+            raise ValueError("these stacked records differ, and a layer has only one tiling")
+        packed = (16 * first[::2] + first[1::2]).tobytes()
         if packed[-4:] == _checksum(packed[:-4]):
             return packed[:-4]
     raise ValueError("the record is damaged, or is a blend of two different tilings")
+
+
+def start_alike(a: Tensor, b: Tensor) -> bool:
+    """Whether two records begin with the same version. Memory that was never filled does not."""
+    return a.flatten()[:16].round().tolist() == b[:16].tolist()
 
 
 def _checksum(packed: bytes) -> bytes:

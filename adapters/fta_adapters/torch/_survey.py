@@ -25,6 +25,9 @@ def adapt(
     a DataLoader. The model runs in eval mode. If anything fails, no layer changes.
     """
     layers = _layers(model)
+    for layer in layers.values():
+        if layer._is_adaptable():
+            layer._expect(_typical_tensor(model).dtype)
     with _watching(model, layers, {}) as run:
         _survey.adapt(layers, run, data, coverage, batch_size)
 
@@ -44,6 +47,13 @@ def _layers(model: nn.Module) -> dict[str, TiledModule]:
     return {name or "model": m for name, m in model.named_modules() if isinstance(m, TiledModule)}
 
 
+def _typical_tensor(model: nn.Module) -> torch.Tensor:
+    """One whose type and device the model's inputs should have."""
+    return next(
+        x for x in (*model.parameters(), *model.buffers(), torch.empty(0)) if x.is_floating_point()
+    )
+
+
 def _use_batch_statistics(norm: nn.Module, inputs: tuple[torch.Tensor, ...]) -> None:
     """A BatchNorm that has never trained would pass raw units, which training will never show."""
     norm.training = inputs[0].numel() > inputs[0].shape[1]  # it needs two values per channel
@@ -55,7 +65,7 @@ def _watching(
     model: nn.Module, layers: dict[str, TiledModule], keywords: dict[str, object]
 ) -> Iterator[Run]:
     calls: list[Call] = []
-    like = next((p for p in model.parameters() if p.is_floating_point()), torch.empty(0))
+    like = _typical_tensor(model)
     has_embedding = any(isinstance(m, nn.Embedding | nn.EmbeddingBag) for m in model.modules())
 
     def record(name: str, layer: TiledModule, args: tuple, kwargs: dict) -> None:

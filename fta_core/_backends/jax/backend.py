@@ -92,6 +92,11 @@ class JaxBackend(Backend):
     def upload(self, table: Table, z: Array) -> Table:
         return table  # NumPy's rows become constants of whichever program uses them
 
+    def can_read(self, x: Array) -> bool:
+        if isinstance(x, jax.core.Tracer) or isinstance(jnp.zeros(()), jax.core.Tracer):
+            return False  # under `jit`, whatever is computed from x is traced, even if x is not
+        return all(device.platform == "cpu" for device in x.devices())
+
     def activation_kernels(self, z: Array, grad: Array, table: Table) -> ActivationKernels | str:
         if isinstance(found := _obstacle(z, grad) or loader.activation(XLA_HOST), str):
             return found

@@ -2,6 +2,7 @@
 
 import functools
 
+import numpy as np
 import tensorflow as tf
 
 from ..._arrays import cast, working
@@ -78,6 +79,12 @@ class TensorFlowBackend(Backend):
 
     def upload(self, table: Table, z: Array) -> Table:
         return table  # NumPy's rows become constants of whichever graph uses them
+
+    def from_numpy(self, array: np.ndarray, like: Array) -> Array:
+        return tf.constant(array)
+
+    def can_read(self, x: Array) -> bool:
+        return tf.executing_eagerly() and "CPU" in x.device
 
     def activation_kernels(self, z: Array, grad: Array, table: Table) -> ActivationKernels | str:
         found = _obstacle(z) or loader.activation(NUMPY_HOST)

@@ -24,11 +24,13 @@ def _runtime_shape(x: Array) -> list[Array]:
 
 
 xp = SimpleNamespace(
+    all=tf.reduce_all,
     any=tf.reduce_any,
     astype=tf.cast,
     broadcast_to=tf.broadcast_to,
     float32=tf.float32,
     float64=tf.float64,
+    int32=tf.int32,
     isnan=lambda x: x != x,  # TFLite has no IsNan
     matrix_transpose=tf.linalg.matrix_transpose,
     moveaxis=_moveaxis,
@@ -37,7 +39,7 @@ xp = SimpleNamespace(
     reshape=tf.reshape,
     runtime_shape=_runtime_shape,
     stack=tf.stack,
-    sum=tf.reduce_sum,
+    sum=lambda x, axis, dtype=None: tf.reduce_sum(x, axis),
     take=tf.gather,
     where=_where,
     zeros_like=tf.zeros_like,

@@ -3,14 +3,15 @@
 import contextlib
 
 import array_api_compat.torch as xp
+import numpy as np
 import torch
 from torch import Tensor
 
 from ..._spec import Spec
 from ..._table import Layout, Table
-from ..._types import Array
+from ..._types import Array, Impl
 from ..generic import IN_GRAPHS, Backend
-from . import linear
+from . import linear, position
 from .activation import Differentiable
 from .direct import WORKING_TYPE
 from .modes import Mode, is_watched, mode_of
@@ -20,7 +21,7 @@ _NO_SCOPE = contextlib.nullcontext()
 
 def _beside(z: Tensor, constant: Tensor) -> Tensor:
     """A DTensor meets only its own kind. Every worker has the same constant."""
-    if not hasattr(z, "device_mesh"):
+    if not hasattr(z, "device_mesh") or hasattr(constant, "device_mesh"):
         return constant
     from torch.distributed.tensor import DTensor
 
@@ -31,6 +32,8 @@ class TorchBackend(Differentiable, Backend):
     linear_backward = staticmethod(linear.backward)
     linear_with_sparse_gradient = staticmethod(linear.forward_with_sparse_gradient)
     linear = staticmethod(linear.forward)
+    position_kernels = staticmethod(position.kernels)
+    run_position_kernels = staticmethod(position.through_kernels)
 
     def scope(self, z: Tensor) -> contextlib.AbstractContextManager[None]:
         return _NO_SCOPE
@@ -54,6 +57,16 @@ class TorchBackend(Differentiable, Backend):
     def moveaxis(self, out: Tensor, source: Array, target: Array, like: Tensor) -> Tensor:
         out = out.movedim(source, target)
         return out.contiguous() if like.is_contiguous() else out  # channels_last stays so
+
+    def from_numpy(self, array: np.ndarray, like: Tensor) -> Tensor:
+        return torch.from_numpy(array.copy()).to(like.device)
+
+    def can_read(self, x: Tensor) -> bool:
+        return mode_of(x) is Mode.EAGER and x.is_cpu
+
+    def position(self, z: Tensor, edges: Tensor, gaps: Tensor | None, impl: Impl) -> Tensor:
+        edges, gaps = _beside(z, edges), None if gaps is None else _beside(z, gaps)
+        return Backend.position(self, z, edges, gaps, impl)
 
     def upload(self, table: Table, z: Tensor) -> Table:
         dtype = getattr(torch, table.layout.dtype)

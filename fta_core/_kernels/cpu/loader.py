@@ -4,7 +4,7 @@ import functools
 
 from ..._table import Layout
 from ..._types import Impl, Shape
-from ..interface import ActivationKernels, LinearKernels
+from ..interface import ActivationKernels, LinearKernels, PositionKernels
 from .launch import Host
 
 
@@ -24,6 +24,15 @@ def activation(host: Host) -> ActivationKernels | str:
     from .activation import Activation
 
     return Activation(host)
+
+
+@functools.cache
+def position(host: Host, dtype: str) -> PositionKernels | str:
+    if _obstacle():
+        return _obstacle()
+    from .position import Position
+
+    return Position(host, dtype)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -55,7 +55,10 @@ class Lanes:
     __add__ = __radd__ = _operator("fadd", "add")
     __sub__ = _operator("fsub", "sub")
     __mul__ = _operator("fmul", "mul")
+    __truediv__ = _operator("fdiv")
     __floordiv__ = _operator("", "sdiv")
+    __mod__ = _operator("", "srem")
+    __rshift__ = _operator("", "ashr")
     __and__, __or__ = _operator("", "and_"), _operator("", "or_")
     __lt__, __le__, __gt__ = _comparison("<"), _comparison("<="), _comparison(">")
     __eq__, __ne__ = _comparison("=="), _comparison("!=")  # type: ignore[assignment]
@@ -67,7 +70,19 @@ class Lanes:
         return self.new(self.builder.fptosi(self.value, _I32))
 
     def to_real(self, like: "Lanes") -> "Lanes":
-        return self.new(self.builder.sitofp(self.value, _element(like.value)))
+        kind = like.value.type if hasattr(self.value.type, "count") else _element(like.value)
+        return self.new(self.builder.sitofp(self.value, kind))
+
+    def to_int32(self) -> "Lanes":
+        return self.new(self.builder.trunc(self.value, _I32))
+
+    def count_up(self, lanes: int) -> "Lanes":
+        """This integer and the ones after it, as a vector."""
+        return self + self.new(ir.VectorType(self.value.type, lanes)(list(range(lanes))))
+
+    def bit_length(self) -> "Lanes":
+        zeros = self.builder.ctlz(self.value, cgutils.false_bit)
+        return self.new(self.builder.sub(self.value.type(self.value.type.width), zeros))
 
     def sum(self) -> "Lanes":
         """Add the lanes up, halves first, in the same order on every processor."""
@@ -125,12 +140,33 @@ class Memory:
             x.value, self.builder.bitcast(self.pointer, x.value.type.as_pointer()), 1
         )
 
+    def load_where(self, mask: Lanes) -> Lanes:
+        """Lanes outside the mask are 0, and their memory is not touched."""
+        empty = self.zeros(mask.value.type.count).value
+        arguments = [self.pointer, _I32(1), mask.value, empty]
+        return mask.new(self._call(f"masked.load.{_suffix(empty)}.p0", empty.type, arguments))
+
+    def store_where(self, mask: Lanes, x: Lanes) -> None:
+        arguments = [x.value, self.pointer, _I32(1), mask.value]
+        self._call(f"masked.store.{_suffix(x.value)}.p0", ir.VoidType(), arguments)
+
+    def gather(self, offsets: Lanes) -> Lanes:
+        """The numbers at a vector of offsets."""
+        found = self.zeros(offsets.value.type.count).value
+        for lane in map(_I32, range(offsets.value.type.count)):
+            offset = offsets.new(self.builder.extract_element(offsets.value, lane))
+            found = self.builder.insert_element(found, self[offset].value, lane)
+        return offsets.new(found)
+
+    def _call(self, name: str, result: ir.Type, arguments: Values) -> ir.Value:
+        kind = ir.FunctionType(result, [x.type for x in arguments])
+        function = cgutils.get_or_insert_function(self.builder.module, kind, f"llvm.{name}")
+        return self.builder.call(function, arguments)
+
     def prefetch(self) -> None:
         """Ask for this place ahead of time. It need not exist."""
         byte = self.builder.bitcast(self.pointer, cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [byte.type, _I32, _I32, _I32])
-        function = cgutils.get_or_insert_function(self.builder.module, kind, "llvm.prefetch.p0")
-        self.builder.call(function, [byte, _I32(0), _I32(3), _I32(1)])  # read, keep, data
+        self._call("prefetch.p0", ir.VoidType(), [byte, _I32(0), _I32(3), _I32(1)])  # read, keep
 
     def zeros(self, lanes: int) -> Lanes:
         return Lanes(self.builder, ir.VectorType(self.element, lanes)(None))
@@ -161,6 +197,10 @@ def ones_like(x: Lanes) -> Lanes:
     return x.new(_align(x, 1.0)[1])
 
 
+def zeros_like(x: Lanes) -> Lanes:
+    return x.new(_align(x, 0.0)[1])
+
+
 def multiply_add(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
     """``a·b + c``, fused if the processor can."""
     product = a.builder.fmul(a.value, b.value, flags=["contract"])
@@ -180,6 +220,11 @@ def each(count: Lanes, step: Callable[[Lanes], None]) -> None:
     """A run-time loop: ``for n in range(count): step(n)``."""
     with cgutils.for_range(count.builder, count.value) as loop:
         step(count.new(loop.index))
+
+
+def _suffix(vector: ir.Value) -> str:
+    """How LLVM's intrinsics name a vector's type, such as v16f32."""
+    return f"v{vector.type.count}{vector.type.element.intrinsic_name}"
 
 
 def _element(value: ir.Value) -> ir.Type:
