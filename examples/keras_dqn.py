@@ -18,8 +18,9 @@ import tensorflow as tf
 from fta_adapters.keras import FTADense, adapt
 
 WARM_UP = 1000  # random steps, whose observations the networks adapt to
-SYNC_EVERY = 100  # steps
-BATCH, DISCOUNT, EXPLORATION = 64, 0.99, 0.1
+SYNC_EVERY, CHECK_EVERY = 100, 500  # steps
+BATCH, RATE, DISCOUNT, EXPLORATION = 64, 3e-4, 0.99, 0.1
+GOOD_ENOUGH = 400  # the mean return at which training stops, of 500 at most
 
 
 class Replay(NamedTuple):
@@ -45,7 +46,7 @@ def greedy_policy(network: keras.Model) -> Callable[[np.ndarray], int]:
 def train(steps: int, seed: int) -> tuple[keras.Model, keras.Optimizer, np.ndarray]:
     keras.utils.set_random_seed(seed)
     rng, env = np.random.default_rng(seed), gym.make("CartPole-v1")
-    online, target, optimizer = q_network(), q_network(), keras.optimizers.Adam(1e-3)
+    online, target, optimizer = q_network(), q_network(), keras.optimizers.Adam(RATE)
     before, after = np.zeros((2, steps, 4), "float32")
     replay = Replay(before, np.zeros(steps, int), after, np.zeros(steps, "float32"))
     greedy = greedy_policy(online)
@@ -55,7 +56,7 @@ def train(steps: int, seed: int) -> tuple[keras.Model, keras.Optimizer, np.ndarr
         goal = 1 + DISCOUNT * batch.goes_on * tf.reduce_max(target(batch.after), axis=1)
         with tf.GradientTape() as tape:
             value = tf.gather(online(batch.before), batch.action, batch_dims=1)
-            loss = keras.losses.huber(goal, value)
+            loss = tf.reduce_mean((goal - value) ** 2)
         optimizer.apply(tape.gradient(loss, online.trainable_weights), online.trainable_weights)
 
     observation, _ = env.reset(seed=seed)
@@ -64,6 +65,8 @@ def train(steps: int, seed: int) -> tuple[keras.Model, keras.Optimizer, np.ndarr
             adapt(online, replay.before[:WARM_UP])
             adapt(target, replay.after[: WARM_UP // 10])  # other edges, until the first sync
         if step >= WARM_UP:
+            if step % CHECK_EVERY == 0 and mean_return(greedy, seeds=range(3)) >= GOOD_ENOUGH:
+                break
             if step % SYNC_EVERY == 0:
                 target.set_weights(online.get_weights())
             rows = rng.integers(step, size=BATCH)
@@ -76,23 +79,23 @@ def train(steps: int, seed: int) -> tuple[keras.Model, keras.Optimizer, np.ndarr
         replay.after[step], replay.goes_on[step] = observation, not fell
         if fell or timed_out:
             observation, _ = env.reset()
-    return online, optimizer, replay.before[-500:]
+    return online, optimizer, replay.before[:WARM_UP]
 
 
-def mean_return(network: keras.Model, episodes: int = 5) -> float:
-    env, greedy, steps = gym.make("CartPole-v1"), greedy_policy(network), 0
-    for episode in range(episodes):
-        observation, _ = env.reset(seed=1000 + episode)
+def mean_return(greedy: Callable[[np.ndarray], int], seeds: range) -> float:
+    env, steps = gym.make("CartPole-v1"), 0
+    for seed in seeds:
+        observation, _ = env.reset(seed=seed)
         fell = timed_out = False
         while not (fell or timed_out):
             observation, _, fell, timed_out, _ = env.step(greedy(observation))
             steps += 1
-    return steps / episodes
+    return steps / len(seeds)
 
 
 def resume() -> None:
     """With no data to adapt on."""
-    network, optimizer, saved = q_network(), keras.optimizers.Adam(1e-3), np.load("dqn.npz")
+    network, optimizer, saved = q_network(), keras.optimizers.Adam(RATE), np.load("dqn.npz")
     optimizer.build(network.trainable_weights)
     tf.train.Checkpoint(network=network, optimizer=optimizer).read("dqn/state").assert_consumed()
     np.testing.assert_array_equal(network(saved["observations"]), saved["values"])
@@ -101,7 +104,7 @@ def resume() -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=15_000)
+    parser.add_argument("--steps", type=int, default=20_000, help="at most")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--resume", action="store_true", help="only load what a run has saved")
     args = parser.parse_args()
@@ -116,4 +119,5 @@ if __name__ == "__main__":
         tf.train.Checkpoint(network=network, optimizer=optimizer).write("dqn/state")
         np.savez("dqn.npz", observations=observations, values=network(observations))
         subprocess.run([sys.executable, __file__, "--resume"], check=True)
-        print(f"Mean return, where a random policy gets about 22: {mean_return(network):.0f}")
+        score = mean_return(greedy_policy(network), seeds=range(100, 110))
+        print(f"Mean return of ten new episodes, where a random policy gets about 22: {score:.0f}")

@@ -43,7 +43,7 @@ def train() -> None:
 
 def reload() -> None:
     model, before = build(), np.load("predictions.npz")
-    model.load_weights("table.weights.h5")  # which brings the bounds
+    model.load_weights("table.weights.h5")  # which brings the edges
     np.testing.assert_array_equal(model.predict(before["rows"], verbose=0), before["scores"])
     print("A fresh process predicts the same bits.")
 
