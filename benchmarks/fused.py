@@ -73,7 +73,7 @@ def against_tiles() -> Rows:
 
 
 def crossover() -> Rows:
-    """batch 256, d 128: k, η/δ, out; µs"""
+    """batch 256, d 128: k, eta in tiles, out; µs"""
     shapes = (4, 1), (6, 1), (8, 1), (20, 3), (20, 5), (20, 9)
     return {
         f"{k}, {eta}, {out}": race(

@@ -110,7 +110,7 @@ def features_last(backend: Backend, z: Array, spec: Spec, axis: int) -> Array:
     if not z.ndim:
         z = backend.xp.reshape(z, (1,))
     if (type(axis) is not int or axis != -1) and check_axis(axis, z.ndim) != z.ndim - 1:
-        z = backend.xp.moveaxis(z, axis, -1)
+        z = backend.move_input_axes(z, axis, -1)
     if spec.features:
         spec.out_features(z.shape[-1])  # raises if they differ
     return z if spec.copies == 1 else repeat(backend.xp, z, spec.copies)
@@ -137,5 +137,5 @@ def _tiles_last(
     middle = (d and d * size,) if flatten else (d, size)
     check_shape("grad_output", grad, (*z.shape[:axis], *middle, *z.shape[axis + 1 :]))
     if not flatten:
-        return merge(xp, xp.moveaxis(grad, (axis, axis + 1), (-2, -1)))
-    return grad if axis == grad.ndim - 1 else xp.moveaxis(grad, axis, -1)
+        return merge(xp, backend.move_input_axes(grad, (axis, axis + 1), (-2, -1)))
+    return grad if axis == grad.ndim - 1 else backend.move_input_axes(grad, axis, -1)

@@ -74,6 +74,10 @@ def as_matrix(xp: Namespace, x: Array) -> Array:
     return xp.reshape(x, (rows, last))
 
 
+def add_bias(xp: Namespace, out: Array, bias: Array | None) -> Array:
+    return out if bias is None else out + cast(xp, bias, out.dtype)
+
+
 def repeat(xp: Namespace, z: Array, copies: int) -> Array:
     """Give each of several tilings its own copy of each feature."""
     if copies == 1:

@@ -38,7 +38,7 @@ def tile_position(
         inputs = cast(xp, inputs, getattr(xp, working(z)))
         axis, last = check_axis(axis, inputs.ndim), inputs.ndim - 1
         if axis != last:
-            inputs = xp.moveaxis(inputs, axis, -1)
+            inputs = backend.move_input_axes(inputs, axis, -1)
 
         edges = _like_inputs(backend, inputs, edges, "edges")
         if edges.ndim not in (1, 2) or edges.shape[-1] < 2:

@@ -3,16 +3,18 @@
 import functools
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from ._table import Table, build
-from ._tiling import RAMPS, Tiling
+from ._tiling import MAX_TILES, RAMPS, Tiling, check_table_size
 from ._types import Closed
 
 # How `Spec.to_bytes` starts: the version of the format, then a number for `closed`.
 _CLOSED: tuple[Closed | None, ...] = None, "both", "left"
 _HEADERS = {closed: np.array([1, n], "<f8").tobytes() for n, closed in enumerate(_CLOSED)}
+_DAMAGED = "the saved tiling is damaged"
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -37,6 +39,8 @@ class Spec:
         features, packed = None, _HEADERS[closed]
         for t in tilings:
             features, packed = features or t.features, packed + t._packed
+
+        check_table_size(features or 1, len(tilings), tilings[0].tiles)
 
         self.copies: int  # tilings per feature
         self.tiles: int  # of each
@@ -83,19 +87,35 @@ class Spec:
 
     @classmethod
     def from_bytes(cls, packed: bytes) -> "Spec":
-        for closed, header in _HEADERS.items():
-            if packed.startswith(header):
-                numbers, tilings = np.frombuffer(packed, "<f8", offset=len(header)), []
-                while len(numbers):
-                    tiles, ramp, features = map(int, numbers[:3])
-                    own, numbers = np.split(numbers[3:], [3 * max(features, 1)])
-                    low, high, eta = own.reshape(3, features) if features else own
-                    tilings.append(Tiling(low, high, tiles, eta, RAMPS[ramp]))
-                return cls(tilings, closed)
-        raise ValueError("the saved tiling is damaged, or comes from a later version of fta-core")
+        """The spec that `to_bytes` gave. Its counts are checked before any tiling is made."""
+        kinds = [closed for closed, header in _HEADERS.items() if packed.startswith(header)]
+        if not kinds or len(packed) % 8:
+            raise ValueError(f"{_DAMAGED}, or comes from a later version of fta-core")
+        numbers = np.frombuffer(packed, "<f8", offset=len(_HEADERS[None]))
+        return cls([Tiling(*arguments) for arguments in _unpack(numbers)], kinds[0])
 
 
 Tilings = Tiling | Sequence[Tiling] | Spec
+
+
+def _unpack(numbers: np.ndarray) -> list[tuple[Any, ...]]:
+    """The arguments of each tiling in a record, after its header."""
+    found: list[tuple[Any, ...]] = []
+    most_tiles = most_features = 1
+    while len(numbers) or not found:
+        counts, numbers = numbers[:3].tolist(), numbers[3:]
+        if len(counts) < 3 or not all(count.is_integer() and count >= 0 for count in counts):
+            raise ValueError(f"{_DAMAGED}: its counts are {counts}")
+        tiles, ramp, features = map(int, counts)
+        size = 3 * max(features, 1)
+        if not 1 <= tiles <= MAX_TILES or ramp >= len(RAMPS) or size > len(numbers):
+            raise ValueError(f"{_DAMAGED}: its counts are {counts}")
+        most_tiles, most_features = max(most_tiles, tiles), max(most_features, features)
+        check_table_size(most_features, len(found) + 1, most_tiles)
+        low, high, eta = numbers[:size].reshape(3, features) if features else numbers[:size]
+        found.append((low, high, tiles, eta, RAMPS[ramp]))
+        numbers = numbers[size:]
+    return found
 
 
 def as_spec(tiling: Tilings) -> Spec:

@@ -9,11 +9,12 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from ._ranges.fit import Sample, check_coverage, fit_range
 from ._types import Ramp
-from .data import Data, column_names, examples
+from .data import Data, Examples
 
 PerFeature = float | tuple[float, ...]
 
 MAX_TILES = 65_536
+MAX_TABLE = 2**24  # tiles in all, over the features that have their own bounds and over tilings
 RAMPS: tuple[Ramp, ...] = "paper", "continuous"
 
 
@@ -55,12 +56,13 @@ class Tiling:
             raise ValueError(f"ramp must be 'paper' or 'continuous', got {ramp!r}")
         given = {"low": low, "high": high} | ({} if eta is None else {"eta": eta})
         lo, hi, *rest = _broadcast({name: _finite(name, x) for name, x in given.items()})
+        check_table_size(lo.size, 1, tiles)
         if np.any(lo >= hi):
-            raise ValueError(f"low must be below high, got low={low} and high={high}")
+            raise ValueError(f"low must be below high, got low={_short(lo)} and high={_short(hi)}")
         with np.errstate(over="ignore"):
             width = rest[0] if rest else (hi - lo) / tiles
         if np.any(width < 0):
-            raise ValueError(f"eta must not be negative, got {eta}")
+            raise ValueError(f"eta must not be negative, got {_short(width)}")
 
         settings = dict(
             low=_plain(lo), high=_plain(hi), tiles=int(tiles), eta=_plain(width), ramp=ramp
@@ -83,6 +85,7 @@ class Tiling:
         ramp: Ramp = "continuous",
         axis: int = -1,
         dtype: DTypeLike = "float32",
+        steps: int | None = None,
     ) -> "Tiling":
         """The tiling whose range holds the central ``coverage`` of the data, with η = δ.
 
@@ -90,16 +93,18 @@ class Tiling:
             z: An array, a DataFrame or an iterable of batches. NaN and inf are left out.
             ramp: The continuous one gives the same outputs whatever the data's units.
             dtype: The narrowest type that inputs will have. Tiles are wide enough for it.
+            steps: How many batches to read. Data that repeats for ever needs it.
 
         >>> Tiling.from_data(np.arange(101), tiles=8, coverage=0.5)
         Tiling(low=25.0, high=75.0, tiles=8, eta=6.25, ramp='continuous')
         """
         cls(0, 1, tiles, ramp=ramp)  # check the settings before the data is read
         check_coverage(coverage)
-        sample = Sample()
-        for rows in examples(z, axis):
+        # When the features share their bounds, a vector gives the same either way it is read.
+        sample, data = Sample(), Examples(z, axis, steps, features=None if per_feature else 1)
+        for rows in data:
             sample.add(rows if per_feature else rows.reshape(-1, 1))
-        columns = sample.columns(column_names(z) if per_feature else ["z"])
+        columns = sample.columns(data.names if per_feature else ["z"])
         low, high = np.transpose([fit_range(*column, tiles, coverage, dtype) for column in columns])
         if per_feature:
             return cls(low, high, tiles, ramp=ramp)
@@ -175,6 +180,18 @@ class Tiling:
         return edges, eta, inverse
 
 
+def check_table_size(features: int, tilings: int, tiles: int) -> None:
+    if features * tilings * tiles > MAX_TABLE:
+        raise ValueError(
+            f"a table holds at most {MAX_TABLE:,} tiles, but features × tilings × tiles is "
+            f"{features:,} × {tilings:,} × {tiles:,}"
+        )
+
+
+def _short(array: NDArray) -> str:
+    return reprlib.repr(array.tolist())
+
+
 def _is_learned(value: object) -> bool:
     if isinstance(value, list | tuple):
         return any(_is_learned(x) for x in value if not isinstance(x, float))
@@ -187,11 +204,19 @@ def _finite(name: str, value: ArrayLike) -> NDArray[np.float64]:
             f"{name} expects a gradient, but a tiling is constant. To learn the range, pass "
             "learned edges to tile_position. To take today's value, pass a detached copy."
         )
-    array = np.asarray(value.tolist() if hasattr(value, "tolist") else value)
+    try:
+        array = np.asarray(value.tolist() if hasattr(value, "tolist") else value)
+    except (TypeError, RuntimeError) as error:  # each framework has its own kind
+        raise TypeError(
+            f"{name} has no value yet, as when it is traced, but a tiling is constant. For a range "
+            "that is computed, pass its edges to tile_position."
+        ) from error
     if array.dtype.kind not in "iuf" or array.ndim > 1 or array.size == 0:
-        raise TypeError(f"{name} must be a real number, or one per feature, got {value!r}")
+        raise TypeError(
+            f"{name} must be a real number, or one per feature, got {reprlib.repr(value)}"
+        )
     if not np.all(np.isfinite(array)):
-        raise ValueError(f"{name} must be finite, got {array}")
+        raise ValueError(f"{name} must be finite, got {_short(array)}")
     return array.astype(np.float64)
 
 

@@ -1,101 +1,96 @@
-"""Read data of any kind into NumPy, a batch at a time. `Tiling.from_data` and `diagnose` use it."""
+"""Read data into NumPy, a batch at a time. `fit_edges`, `Tiling.from_data` and `diagnose` use it.
 
+Data is one array or table, or a *stream* of batches. A form that could be read in two ways is
+refused, unless the number of features tells which is meant.
+"""
+
+import itertools
+import math
+import operator
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from . import _frames
 from ._arrays import WORKING, check_axis
+from ._to_numpy import is_instance, refuse_irregular, to_numpy
 from ._types import Array
 
-__all__ = ["Data", "batches", "column_names", "examples", "is_stream", "to_numpy"]
+__all__ = ["Data", "Examples", "batches", "column_names", "examples", "is_stream", "to_numpy"]
 
 Data = Array  # or a DataFrame, or an iterable of batches of either
 
 PART = 1 << 18  # numbers that `examples` yields at a time, unless one example has more
-
-_IRREGULAR = (
-    ("numpy.ma", "MaskedArray", "it would lose its mask, so pass z.filled(np.nan)"),
-    ("scipy.sparse", "sparray", "FTA tiles zeros too, so pass z.toarray()"),
-    ("scipy.sparse", "spmatrix", "FTA tiles zeros too, so pass z.toarray()"),
-    ("tensorflow", "SparseTensor", "FTA tiles zeros too, so pass tf.sparse.to_dense(z)"),
-    ("tensorflow", "RaggedTensor", "pass z.flat_values, or use tf.ragged.map_flat_values"),
-    ("tensorflow.data", "Dataset", "apply FTA to each batch, with dataset.map"),
-)
-
-
-def _is(x: object, module: str, *names: str) -> bool:
-    # A library that is not loaded cannot have made x.
-    library, *inner = module.split(".")
-    found = sys.modules.get(library)
-    for part in inner:
-        found = vars(found).get(part) if found else None  # getattr could import it
-    return any(isinstance(x, getattr(found, name, ())) for name in names)
-
-
-def to_numpy(z: Array) -> np.ndarray:
-    """Any library's array, from any device. A table's missing values become NaN."""
-    if _is(z, "pandas", "DataFrame", "Series"):
-        return _from_pandas(z)
-    if _is(z, "keras", "Variable"):
-        return to_numpy(z.value)
-    if _is(z, "torch", "Tensor"):
-        z = z.resolve_neg()
-        return (z.float() if str(z.dtype) == "torch.bfloat16" else z).numpy(force=True)
-    if _is(z, "cupy", "ndarray"):
-        return z.get()
-    if _is(z, "dask.array", "Array"):
-        return to_numpy(z.compute())
-    _refuse_irregular(z)
-    return np.asarray(z)
-
-
-def _refuse_irregular(z: object) -> None:
-    for module, name, remedy in _IRREGULAR:
-        if _is(z, module, name):
-            raise TypeError(f"{module}'s {type(z).__name__} is no plain, dense array: {remedy}")
-
-
-def _from_pandas(table: Array) -> np.ndarray:
-    frame, types = table.to_frame() if table.ndim == 1 else table, []
-    if all(isinstance(dtype, np.dtype) and dtype.kind in "iu" for dtype in frame.dtypes):
-        return table.to_numpy()
-    for name, column in frame.items():
-        dtype = column.convert_dtypes().dtype if column.dtype == object else column.dtype
-        if dtype.kind not in "biuf" and column.notna().any():
-            raise TypeError(
-                f"column {name!r} holds {dtype}, not real numbers: encode it or leave it out"
-            )
-        types.append(getattr(dtype, "numpy_dtype", dtype) if dtype.kind == "f" else np.float64)
-    dtype = np.result_type(*types)
-    return table.astype("Float64").to_numpy(dtype, na_value=np.nan)
+DATASET_BATCH = 256  # examples of a torch Dataset that are stacked into a batch
 
 
 def column_names(data: Data) -> list[str] | None:
     """A DataFrame's, if they are text."""
-    names = list(data.columns) if _is(data, "pandas", "DataFrame") else []
+    frame = _frames.as_frame(data)
+    names = [] if frame is None or _frames.is_column(data) else frame.columns
     return names if names and all(isinstance(name, str) for name in names) else None
 
 
 def is_stream(data: Data) -> bool:
     """Whether ``data`` is an iterable of batches, and not one array or nested lists of numbers."""
-    if (
-        hasattr(data, "shape")
-        or hasattr(data, "__array__")
-        or isinstance(data, str | bytes | Mapping)
-    ):
+    is_single = any(hasattr(data, name) for name in ("shape", "__array__", "collect_schema"))
+    if is_single or isinstance(data, str | bytes | Mapping):
         return False
     if isinstance(data, Sequence):
         first = data[0] if data else None
-        return hasattr(first[0] if isinstance(first, tuple | list) and first else first, "shape")
-    is_dataset = hasattr(data, "__getitem__") and hasattr(data, "__len__")  # as torch has them
-    return isinstance(data, Iterable) or is_dataset
+        first = first[0] if isinstance(first, tuple | list) and first else first
+        return hasattr(first, "shape") and not isinstance(first, np.generic)
+    return isinstance(data, Iterable) or _is_indexed(data)
 
 
-def batches(data: Data) -> Iterator[Array]:
-    """One array, or the items of a stream. Of a pair such as ``(x, y)``, only the first part."""
-    for batch in data if is_stream(data) else [data]:
-        yield batch[0] if batch is not data and _is_pair(batch) else batch
+def _is_indexed(data: Data) -> bool:
+    """Whether it has a length and items but no iterator, so that Python would read past its end."""
+    return (
+        hasattr(data, "__getitem__") and hasattr(data, "__len__") and not hasattr(data, "__iter__")
+    )
+
+
+def batches(data: Data, steps: int | None = None) -> Iterator[Array]:
+    """One array, or the first ``steps`` items of a stream. Of a pair ``(x, y)``, only x.
+
+    The tables of a stream all get the first one's order of columns.
+    """
+    if steps is not None and steps < 1:
+        raise ValueError(f"steps must be at least 1, got {steps}")
+    if not is_stream(data):
+        yield data
+        return
+    if steps is None and _repeats_for_ever(data):
+        raise ValueError("the data repeats for ever: say how many batches to read, with steps=")
+    names = None
+    for item in itertools.islice(_items(data), steps):
+        batch = item[0] if _is_pair(item) else item
+        if (frame := _frames.as_frame(batch)) is not None and not _frames.is_column(batch):
+            names = names or frame.columns
+            if frame.columns != names:
+                batch = frame[:, _frames.order_of(frame.columns, names)].to_native()
+        yield batch
+
+
+def _repeats_for_ever(data: Data) -> bool:
+    if is_instance(data, "tensorflow.data", "Dataset"):
+        return bool(data.cardinality() == sys.modules["tensorflow"].data.INFINITE_CARDINALITY)
+    if is_instance(data, "keras.utils", "PyDataset"):
+        return data.num_batches is None
+    if isinstance(data, itertools.repeat):
+        return operator.length_hint(data, -1) < 0
+    return isinstance(data, itertools.cycle)
+
+
+def _items(data: Data) -> Iterable[Array]:
+    if not _is_indexed(data):
+        return data
+    if is_instance(data, "torch.utils.data", "Dataset"):  # its items are single examples
+        torch = sys.modules["torch"]
+        # With a generator of its own, the loader leaves torch's random state alone.
+        return torch.utils.data.DataLoader(data, DATASET_BATCH, generator=torch.Generator())
+    return (data[index] for index in range(len(data)))
 
 
 def _is_pair(batch: Array) -> bool:
@@ -109,44 +104,111 @@ def _is_pair(batch: Array) -> bool:
     return is_array or isinstance(first, Mapping) or is_stream(first)
 
 
-def examples(data: Data, axis: int = -1) -> Iterator[np.ndarray]:
-    """The data as floating-point matrices of bounded size, with a column per feature.
+class Examples:
+    """Data as floating-point matrices of bounded size, with a column per feature.
 
-    A lone vector is one column. In a stream, a vector is one example.
+    Args:
+        data: An array, a table or a stream. A lone vector is one column.
+        axis: The feature axis.
+        steps: How many batches of a stream to read.
+        features: Their number, if it is known. It tells what a vector in a stream is: a batch of
+            scalars if there is one feature, and otherwise one example.
+
+    Attributes:
+        names: Those of the columns, once a table has been read.
     """
-    in_stream, features, empty = is_stream(data), None, True
-    for batch in batches(data):
-        is_example = in_stream and not _is(batch, "pandas", "Series")
-        for part in _parts(batch, axis):
-            z = _real(to_numpy(part))
-            if z.ndim < 2:
-                check_axis(axis, 1)
-                z = z.reshape(1, -1) if is_example else z.reshape(-1, 1)
-            else:
-                z = np.moveaxis(z, check_axis(axis, z.ndim), -1)
-            if not z.size:
-                continue
-            if features not in (None, z.shape[-1]):
-                raise ValueError(f"one batch has {features} features, and another {z.shape[-1]}")
-            features, empty = z.shape[-1], False
-            rows, step = z.reshape(-1, features), max(1, PART // features)
-            yield from (rows[i : i + step] for i in range(0, len(rows), step))
-    if empty:
-        raise ValueError("the data has no values")
+
+    def __init__(
+        self, data: Data, axis: int = -1, steps: int | None = None, features: int | None = None
+    ) -> None:
+        if isinstance(data, tuple) and is_stream(data):
+            raise TypeError(
+                "a tuple of arrays could be (x, y) or several batches: pass x alone, or a list"
+            )
+        self.data, self.axis, self.steps, self.features = data, axis, steps, features
+        self.names: list[str] | None = None
+
+    @classmethod
+    def of(
+        cls, data: Data, axis: int = -1, steps: int | None = None, features: int | None = None
+    ) -> "Examples":
+        """Like the constructor, except that data which is already `Examples` stays as it is."""
+        return data if isinstance(data, cls) else cls(data, axis, steps, features)
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        width = None
+        for batch in batches(self.data, self.steps):
+            self.names = self.names or column_names(batch)
+            for z in map(_real, self._parts(batch)):
+                if not z.size:
+                    continue
+                if width not in (None, z.shape[-1]):
+                    raise ValueError(f"one batch has {width} features, and another {z.shape[-1]}")
+                width = z.shape[-1]
+                rows, step = z.reshape(-1, width), max(1, PART // width)
+                yield from (rows[i : i + step] for i in range(0, len(rows), step))
+        if width is None:
+            raise ValueError("the data has no values")
+
+    def _parts(self, batch: Array) -> Iterator[np.ndarray]:
+        """The batch with its features last, cut up so that no copy is made of all of it."""
+        if isinstance(batch, Mapping):
+            raise TypeError("a dict holds several inputs: pass one of them, or pass the model too")
+        refuse_irregular(batch)
+        if (frame := _frames.as_frame(batch)) is not None and self.axis in (-1, 1):
+            cuts = _cuts(frame.shape, across=0)
+            yield from (_frames.to_matrix(frame[cut]) for cut in cuts)
+            return
+        if frame is not None or not len(getattr(batch, "shape", ())):
+            batch = np.atleast_1d(to_numpy(batch))
+        elif not all(isinstance(size, int) for size in batch.shape):  # Dask may not know them
+            batch = to_numpy(batch)
+
+        shape = tuple(batch.shape)
+        axis = check_axis(self.axis, max(len(shape), 2))
+        if len(shape) > 1:
+            across = int(axis == 0)
+            for cut in _cuts(shape, across):
+                yield np.moveaxis(to_numpy(batch[*[slice(None)] * across, cut, ...]), axis, -1)
+        elif self._is_example(shape[0]):
+            yield to_numpy(batch)[None]
+        else:
+            yield from (to_numpy(batch[cut])[:, None] for cut in _cuts(shape, across=0))
+
+    def _is_example(self, length: int) -> bool:
+        """Whether a vector of this length is one example, and not a batch of scalars."""
+        if length < 2 or not is_stream(self.data) or _is_known_to_be_batched(self.data):
+            return False
+        if self.features is not None:
+            return self.features > 1
+        if isinstance(self.data, Sequence):  # a list of vectors is a matrix, as in NumPy
+            return True
+        raise ValueError(
+            f"a vector of {length} numbers in a stream could be one example or a batch of scalars. "
+            f"Give each batch two axes: (1, {length}) for one example, or ({length}, 1)."
+        )
 
 
-def _parts(batch: Array, axis: int) -> Iterator[Array]:
-    """Cut a large array along an axis of examples, so that no copy is made of all of it."""
-    _refuse_irregular(batch)
-    shape = tuple(getattr(batch, "shape", ()))
-    if len(shape) < 2 or not all(isinstance(size, int) for size in shape) or np.prod(shape) <= PART:
-        yield batch
-        return
-    across = int(check_axis(axis, len(shape)) == 0)
-    step = max(1, int(16 * PART * shape[across] // np.prod(shape)))
-    for start in range(0, shape[across], step):
-        cut = (slice(None),) * across + (slice(start, min(start + step, shape[across])),)
-        yield batch.iloc[cut] if hasattr(batch, "iloc") else batch[*cut, ...]
+def examples(data: Data, axis: int = -1) -> Iterator[np.ndarray]:
+    """The matrices of `Examples`, for a caller that needs no more."""
+    return iter(Examples(data, axis))
+
+
+def _is_known_to_be_batched(stream: Data) -> bool:
+    """Whether the first axis of the stream's items counts examples, by the stream's own word."""
+    if is_instance(stream, "tensorflow.data", "Dataset"):
+        spec = stream.element_spec
+        return (spec[0] if isinstance(spec, tuple) else spec).shape.as_list() == [None]
+    if is_instance(stream, "torch.utils.data", "DataLoader"):
+        return stream.batch_sampler is not None
+    return _is_indexed(stream) and is_instance(stream, "torch.utils.data", "Dataset")
+
+
+def _cuts(shape: tuple[int, ...], across: int) -> Iterator[slice]:
+    """Slices of the axis ``across`` that each hold a bounded count of numbers."""
+    size = shape[across]
+    step = max(1, 16 * PART * size // max(math.prod(shape), 1))
+    return (slice(start, min(start + step, size)) for start in range(0, size, step))
 
 
 def _real(z: np.ndarray) -> np.ndarray:

@@ -132,7 +132,7 @@ def test_sarsa_reaches_the_goal(python):
 
 
 def test_pendulum_scores_each_agent(python):
-    printed = python([ROOT / "examples/sb3_pendulum.py", "--steps", 110, "--seeds", 1])
-    assert (
-        len(set(re.findall(r"return by seed: (-\d+)", printed))) >= 2 and printed.count("\n") == 4
-    )
+    options = "--steps", 110, "--seeds", 1, "--algorithms", "SAC"
+    printed = python([ROOT / "examples/sb3_pendulum.py", *options])
+    scores = re.findall(r"return by seed: (-\d+)", printed)
+    assert len(scores) == 3 and len(set(scores)) >= 2

@@ -1,5 +1,6 @@
 """A GPU kernel that fails its first-use check gives way to the reference: planted faults."""
 
+import sys
 import types
 
 import ml_dtypes
@@ -9,8 +10,9 @@ from conftest import needs
 from numpy.testing import assert_array_equal
 
 from fta_conformance import stand_ins
-from fta_core import Tiling, fta, fta_vjp
+from fta_core import Spec, Tiling, fta, fta_vjp
 from fta_core._backends.numpy import NUMPY
+from fta_core._backends.torch import direct
 from fta_core._kernels import probe
 from fta_core._kernels.gpu import cuda
 
@@ -43,6 +45,23 @@ def test_a_faulty_cuda_kernel(right, wrong, cause, monkeypatch):
     assert_array_equal(fta_vjp(Z, want, T), fta_vjp(Z, want, T, impl="reference"))  # and no warning
     with pytest.raises(RuntimeError, match=cause):
         fta(Z, T, impl="kernel")
+
+
+def test_a_fault_in_the_later_stores_is_found_before_an_input_reaches_them(monkeypatch):
+    needs("cuda.pathfinder")
+    long, source = np.tile(Z, 50), cuda.source
+    want, fault = fta(long, T), ("input + step * (", "input + (step == 3 ? 2 : step) * (")
+    monkeypatch.setattr(cuda, "source", lambda *args: source(*args).replace(*fault))
+    monkeypatch.setattr(NUMPY, "activation_kernels", stand_ins.cuda_kernels)
+    assert_array_equal(fta(Z, T, impl="kernel"), want[: Z.size * 20])
+    with pytest.warns(RuntimeWarning, match="outputs differ"):
+        assert_array_equal(fta(long, T), want)
+
+
+def test_no_triton_is_no_cause_for_a_warning(monkeypatch):
+    monkeypatch.setattr(direct, "has_triton", direct.has_triton.__wrapped__)
+    monkeypatch.setitem(sys.modules, "triton", None)
+    assert direct.triton_kernels(None, None, None) == "Triton is not installed"
 
 
 def test_faulty_triton_kernels(python):
@@ -82,9 +101,10 @@ def test_faulty_triton_kernels(python):
 def test_cupy_on_rocm_takes_the_reference(monkeypatch):
     cupy, backend = needs("cupy"), needs("fta_core._backends.cupy")
     monkeypatch.setattr(cupy.cuda.runtime, "is_hip", True)
-    z = types.SimpleNamespace(dtype="float32", device=types.SimpleNamespace(id=0))
+    gpu = types.SimpleNamespace(id=0)
+    z = types.SimpleNamespace(dtype="float32", itemsize=4, shape=(1,), device=gpu)
     with pytest.warns(RuntimeWarning, match="ROCm"):
-        assert "ROCm" in backend.CUPY.activation_kernels(z, z, types.SimpleNamespace(layout=None))
+        assert "ROCm" in backend.CUPY.activation_kernels(z, z, Spec(T).table("float32"))
 
 
 def test_cupy_multiplies_bfloat16_in_float32():

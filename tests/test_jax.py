@@ -177,3 +177,69 @@ def test_a_faulty_kernel_gives_way_to_the_reference(function, monkeypatch):
             function(z, weight, "kernel")
     finally:
         jax.clear_caches()
+
+
+def test_each_example_of_a_batched_cond_gets_its_own_gradient_from_the_kernels():
+    def tiled(x):
+        return fta(x, Tiling(0, 1, 4)) @ jnp.array([1.0, 2, 4, 8])
+
+    slopes = jax.vmap(jax.grad(lambda x, p: jax.lax.cond(p, tiled, jnp.sum, x)))
+    arguments = jnp.full((2, 1), 0.3), jnp.array([False, True])
+    assert slopes(*arguments).tolist() == jax.jit(slopes)(*arguments).tolist() == [[1], [3]]
+    assert custom_calls(slopes, *arguments)
+
+
+def test_vmap_makes_no_weight_gradient_that_nothing_uses():
+    def peak(impl):
+        def of_z(z, weight, grad):
+            return fta_matmul_vjp(z, weight, grad, Tiling(-3, 3), impl)[0]
+
+        z, weight = (jax.ShapeDtypeStruct((rows, 256), "float32") for rows in (256, 5120))
+        lowered = jax.jit(jax.vmap(of_z, (0, None, 0))).lower(z, weight, z)
+        return lowered.compile().memory_analysis().temp_size_in_bytes
+
+    assert peak("kernel") <= peak("reference") < 20e6
+
+
+def test_strict_promotion_does_not_reach_our_own_operations():
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        for impl in "auto", "reference":
+            hessian = jax.jit(jax.hessian(lambda z, w, impl=impl: fused(z, w, impl).sum()))
+            assert hessian(Z, WEIGHT).any()
+
+
+def test_new_bounds_compile_nothing_in_eager_calls(caplog):
+    z = jnp.asarray(Z)
+    fta(z, Tiling(-1, 1))
+    with jax.log_compiles():
+        out = fta(z, Tiling(-1, 2))
+    assert "Compiling" not in caplog.text
+    assert_array_equal(out, fta(Z, Tiling(-1, 2)))
+
+
+def test_a_traced_bound_points_to_tile_position():
+    for bound in lambda x: x, lambda x: [x, x]:
+        for transform in jax.jit, jax.grad:
+            with pytest.raises(TypeError, match=r"high has no value yet.*tile_position"):
+                transform(lambda x, bound=bound: Tiling(0, bound(x)))(1.0)
+
+
+def test_a_missing_system_function_costs_only_speed(python):
+    """LLVM aborts the process on a symbol that it cannot link, so the handler names none."""
+    python(
+        r"""
+        import re, sys, jax, numba, pytest
+        from unittest import mock
+        from fta_core import Tiling, fta
+        from fta_core._kernels.cpu import jit, xla
+
+        xla.c_function = lambda signature, f: numba.cfunc(signature, **jit._OPTIONS)(f)
+        for function in xla._common():
+            linked = re.findall(r"^declare .*?@(\w+)\(", function.inspect_llvm(), re.MULTILINE)
+            assert all(name.startswith(("Py", "numba")) for name in linked), linked
+
+        z = jax.numpy.zeros(1)
+        with mock.patch.object(xla, "sys", platform="win32"), pytest.warns(RuntimeWarning):
+            assert fta(z, Tiling(0, 1, 2)).tolist() == [1, 0.5]
+        """
+    )

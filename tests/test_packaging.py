@@ -1,3 +1,7 @@
+import os
+import shutil
+import subprocess
+
 import pytest
 from conftest import ROOT
 
@@ -23,3 +27,15 @@ def test_installs_and_runs_outside_the_checkout(python, tmp_path, source):
     """
     assert python(code, PYTHONPATH=site).count(str(site)) == 3
     assert len(list(site.glob("*/py.typed"))) == 3
+
+
+def test_dev_refuses_an_old_python_before_it_makes_anything(tmp_path):
+    shutil.copy(ROOT / "dev", tmp_path)
+    (old := tmp_path / "python3.9").write_text(
+        '#!/bin/sh\necho Python 3.9.2\n[ "$1" = --version ]\n'
+    )
+    old.chmod(0o755)
+    env = os.environ | {"PYTHON": str(old)}
+    done = subprocess.run([tmp_path / "dev", "test"], env=env, capture_output=True, text=True)
+    assert done.returncode == 2 and "3.11 or later" in done.stderr and "3.9.2" in done.stderr
+    assert not (tmp_path / ".venv").exists()

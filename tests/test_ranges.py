@@ -109,7 +109,12 @@ def test_advice(bound, verdict):
 @pytest.mark.parametrize(
     ("z", "tiling", "verdict"),
     [
-        (np.where(Z > 2, np.nan, Z), Tiling(-3, 3), "not finite"),
+        (np.c_[Z, Z[:, 0] / 1e9], Tiling(-3, 3), "1 of 4 features vary by less than a tile: 3."),
+        (
+            np.c_[Z, Z[:, 0]],
+            Tiling([-3, -3e9, -3, -3], [3, 3e9, 3, 3], ramp="continuous"),
+            "than a tile: 1.",
+        ),
         (Z / 1000, Tiling(-100, 100, 6), "Too wide"),
         (Z, Tiling([-30, -40, -50], 50), "per_feature=True"),
         (Z**5, Tiling.from_data(Z**5), "Concentrated"),
@@ -126,8 +131,26 @@ def test_advice(bound, verdict):
     ],
 )
 def test_advice_on_awkward_inputs(z, tiling, verdict):
-    advice = diagnose(z, tiling).advice
-    assert verdict in advice and "fits" not in advice
+    report = diagnose(z, tiling)
+    assert verdict in report.advice and "fits" not in report.advice
+    assert str(report).isascii()  # so that any console can print it
+
+
+def test_one_nan_does_not_hide_the_advice():
+    z = np.tile(Z, (5, 1))[:, :3].copy()
+    z[0, 0] = np.nan
+    advice = diagnose(z, Tiling(-1, 1)).advice
+    assert advice.startswith("0.003% of inputs are not finite") and "Too narrow" in advice
+
+
+def test_a_layer_norm_is_suggested_only_where_it_could_work():
+    for z, per_feature, suggests in (
+        (Z[:, 0] ** 5, False, False),
+        (Z**5, True, False),
+        (Z**5, False, True),
+    ):
+        advice = diagnose(z, Tiling.from_data(z, per_feature=per_feature)).advice
+        assert "fit_edges" in advice and ("LayerNorm" in advice) == suggests
 
 
 def test_flags_fit_their_own_range():

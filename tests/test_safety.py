@@ -162,3 +162,24 @@ def test_a_missing_private_interface_costs_only_speed(python):
             fta(z, layer.spec, impl="kernel")
         """
     )
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("left", [0, 16])
+@pytest.mark.parametrize("name", ["weight", "bias", "edges"])
+def test_a_tensor_whose_storage_was_freed(name, left, dtype):
+    (layer := FTALinear(512, 64, dtype=dtype)).adapt(z := torch.randn(8, 512))
+    layer(z)
+    getattr(layer, name).untyped_storage().resize_(left)
+    with pytest.raises(RuntimeError, match="memory has been freed"):
+        layer(z)
+
+
+def test_views_of_freed_storage_and_a_weight_freed_before_the_backward_pass():
+    layer, z = FTALinear(512, 64, -3, 3), torch.randn(1024, 512)
+    out, views = layer(z), (z[512:], z.T[:, :512])
+    for x in layer.weight, z:
+        x.untyped_storage().resize_(0)
+    for call in out.sum().backward, *(lambda view=view: fta(view, T) for view in views):
+        with pytest.raises(RuntimeError, match="memory has been freed"):
+            call()

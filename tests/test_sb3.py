@@ -58,8 +58,9 @@ def test_trains_saves_loads_and_keeps_its_target(algorithm, observations, tmp_pa
     model = algorithm(policy, env, policy_kwargs=settings if custom else {}, seed=0, **options)
     layers = fused_layers(model.policy)
     assert len(layers) == count + custom * in_actor
+    ramp = "continuous" if algorithm in (SAC, TD3, DDPG) else "paper"
     assert {layer.tiling for layer in layers.values()} == {
-        tuple(SEVERAL) if custom else Tiling(-3, 3)
+        tuple(SEVERAL) if custom else Tiling(-3, 3, ramp=ramp)
     }
     assert any(isinstance(m, nn.LayerNorm) for m in model.policy.modules()) != custom
 
@@ -120,3 +121,14 @@ def test_the_extractor_trains_saves_and_loads(tmp_path):
     assert not torch.equal(first, before)
     assert model.q_net.features_extractor(x).shape == (5, 32)
     assert torch.equal(DQN.load(tmp_path / "dqn.zip").q_net(x), model.q_net(x))
+
+
+@pytest.mark.parametrize("algorithm", [SAC, TD3])
+def test_autograd_sees_a_critics_whole_slope_in_the_action(algorithm):
+    """Along a line, the slopes add up to the change in value. The paper's ramp would jump."""
+    critic = algorithm(AGENTS[algorithm][0], "Pendulum-v1", seed=0).critic
+    actions = torch.linspace(-1, 1, 2001)[:, None].requires_grad_()
+    values = critic(torch.ones(2001, 3), actions)[0][:, 0]
+    (slopes,) = torch.autograd.grad(values.sum(), actions)
+    rise = torch.cumulative_trapezoid(slopes[:, 0], dx=0.001)
+    assert (rise - (values[1:] - values[0])).abs().max() < 0.05 * (values.max() - values.min())

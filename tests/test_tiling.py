@@ -1,13 +1,14 @@
 import dataclasses
 import math
 import pickle
+import tracemalloc
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fta_core import Tiling, fta
+from fta_core import Spec, Tiling, fta
 
 
 def test_defaults():
@@ -89,3 +90,40 @@ def test_the_window_misses_no_tile(low, span, k, halves, nudge, dtype):
     want = fta(z, t, impl="reference")
     np.testing.assert_array_equal(fta(z, t, impl="kernel"), want)
     assert np.count_nonzero(want, axis=1).max() <= t.max_active
+
+
+@pytest.mark.parametrize(
+    "numbers",
+    [
+        [],
+        [20, -1, 0, 0, 1, 0.1],
+        [20, 2, 0, 0, 1, 0.1],
+        [20.9, 0, 0, 0, 1, 0.1],
+        [np.nan, 0, 0, 0, 1, 0.1],
+        [20, 0, -1, 0, 1, 0.1],
+        [20, 0, 1e18, 0, 1, 0.1],
+        [20, 0, 0, 0, 1],
+        [20, 0, 0, 0, 1, 0.1, 20],
+    ],
+)
+def test_a_damaged_record_is_refused(numbers):
+    with pytest.raises(ValueError, match="damaged"):
+        Spec.from_bytes(np.array([1, 0, *numbers], "<f8").tobytes())
+
+
+def test_a_table_past_the_limit_is_refused_before_it_takes_memory():
+    wide = np.r_[1, 0, 65_536, 0, 10_000, np.repeat([0, 1, 0.1], 10_000)]
+    many = np.r_[1, 0, np.tile([65_536, 0, 0, 0, 1, 0.1], 10_000)]
+    tracemalloc.start()
+    for make in (
+        lambda: Spec.from_bytes(wide.tobytes()),
+        lambda: Spec.from_bytes(many.tobytes()),
+        lambda: Tiling(np.zeros(10_000), 1, 65_536),
+        lambda: Spec([Tiling(0, 1, 65_536)] * 257),
+    ):
+        with pytest.raises(ValueError, match="at most 16,777,216 tiles") as refusal:
+            make()
+        assert len(str(refusal.value)) < 120
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 5e6

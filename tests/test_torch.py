@@ -202,3 +202,21 @@ def test_training_after_inference_mode():
     with torch.inference_mode():
         fta(z, t)
     assert gradient(lambda z: fta(z, t), z).shape == z.shape
+
+
+def test_vmap_on_another_axis():
+    layer, z = FTA(-3, 3, axis=1), torch.randn(2, 3, 4, 5)
+    assert torch.equal(torch.vmap(layer)(z), torch.stack([layer(x) for x in z]))
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_an_exported_table_lies_on_the_inputs_device(strict):
+    """The meta device stands in for a GPU."""
+    z = torch.empty(4, 3, device="meta")
+    program = torch.export.export(FTA(-1, 1, device="meta"), (z,), strict=strict)
+    assert [x.device for x in program.constants.values() if x.ndim == 2] == [z.device]
+
+
+def test_a_bound_under_vmap_points_to_tile_position():
+    with pytest.raises(TypeError, match="tile_position"):
+        torch.vmap(lambda high: Tiling(0, high))(torch.ones(2))

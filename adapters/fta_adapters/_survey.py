@@ -5,12 +5,15 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 import numpy as np
 
 from fta_core import Report, Tally
-from fta_core.data import Data, to_numpy
+from fta_core.data import Examples, to_numpy
 
 from ._batches import Batch, Batches
 from ._tiled import Fit, Tiled
 
-BATCH_SIZE = 1024
+ONE_EXAMPLE = (
+    "a BatchNorm that has never trained takes its statistics from each batch, but the first batch "
+    "has a single example: pass larger batches"
+)
 
 Call = tuple[str, np.ndarray]  # a layer's name, and its input with a column per feature
 Run = Callable[[Batch], list[Call]]  # runs the model on a batch
@@ -58,16 +61,17 @@ def _tally(layer: Tiled) -> Tally:
     return Tally(settings.spec)
 
 
-def adapt(
-    layers: Mapping[str, Tiled], run: Run, data: Data, coverage: float, batch_size: int
-) -> None:
-    """One pass over the data per layer, since its inputs depend on the bounds of those before."""
-    layers = {name: layer for name, layer in layers.items() if layer._is_adaptable()}
-    if not layers:
+def adaptable(layers: Mapping[str, Tiled]) -> dict[str, Tiled]:
+    found = {name: layer for name, layer in layers.items() if layer._is_adaptable()}
+    if not found:
         raise ValueError(
             "the model has no FTA layer that was built without bounds and is not frozen"
         )
-    batches = Batches(data, batch_size, reread=len(layers) > 1)
+    return found
+
+
+def adapt(layers: Mapping[str, Tiled], run: Run, batches: Batches, coverage: float) -> None:
+    """One pass over the data per layer, since its inputs depend on the edges of those before."""
     fits: dict[str, Fit] = {}
     try:
         for layer in layers.values():
@@ -80,7 +84,7 @@ def adapt(
         for name in order:
             inputs, layer = _inputs_of(name, run, batches), layers[name]
             try:
-                fits[name] = layer._trial = layer._fit(inputs, coverage, -1)
+                fits[name] = layer._trial = layer._fit(Examples(inputs), coverage)
             except Exception as error:
                 error.add_note(f"This came while adapting layer {name!r}. No layer has changed.")
                 raise

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fta_core import Closed, Ramp, Spec, Tiling, Tilings, fit_edges, tile_position
-from fta_core.data import Data, to_numpy
+from fta_core.data import Data, Examples, to_numpy
 
 from ._batches import Batch
 
@@ -118,12 +118,14 @@ class Tiled:
         self._check_change(settings, settings.spec.features)
         self._change_to(settings)
 
-    def adapt(self, data: Data, coverage: float = 0.99) -> None:
+    def adapt(self, data: Data, coverage: float = 0.99, steps: int | None = None) -> None:
         """Fit each feature's edges to the central ``coverage`` of this layer's inputs.
 
         ``data`` is an array, a DataFrame, a tf.data.Dataset or another iterable of batches.
+        ``steps`` limits the batches to read, which data that repeats for ever needs.
         """
-        self._take(self._fit(data, coverage, self.axis))
+        examples = Examples(data, self.axis, steps, self._width())
+        self._take(self._fit(examples, coverage))
 
     # Running
 
@@ -154,13 +156,15 @@ class Tiled:
 
     # Adapting
 
-    def _fit(self, data: Data, coverage: float, axis: int) -> Fit:
+    def _fit(self, examples: Examples, coverage: float) -> Fit:
         """Edges that this layer can take. Nothing changes yet."""
         settings = self._settings_on_edges()
         dtype = self._edges_type()
-        edges, gaps = fit_edges(data, settings.spec.tiles, coverage, axis, dtype, return_gaps=True)
+        edges, gaps = fit_edges(
+            examples, settings.spec.tiles, coverage, dtype=dtype, return_gaps=True
+        )
         self._check_change(settings, len(edges))
-        return Fit(settings, to_numpy(edges), to_numpy(gaps))
+        return Fit(settings, edges, gaps)
 
     def _settings_on_edges(self) -> Settings:
         settings = self._current()

@@ -8,10 +8,10 @@ from scipy import sparse
 from sklearn import get_config
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from fta_core import Ramp, Tiling, fit_edges, fta, fta_sparse, tile_position
-from fta_core.data import column_names, to_numpy
+from fta_core.data import Examples, column_names, to_numpy
 
 __all__ = ["FTATransformer"]
 
@@ -48,46 +48,54 @@ class FTATransformer(TransformerMixin, BaseEstimator):
         self.sparse_output = sparse_output
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
+        # The columns' names are replaced first, so a fit that fails must leave no edges behind.
+        for name in "edges_", "gaps_", "dtype_", "tiling_":
+            self.__dict__.pop(name, None)
         z = self._validated(X, reset=True)
-        data = X if column_names(X) else z  # so that an error can name its column
-        self.dtype_ = np.float32 if z.dtype == np.float32 else np.float64
+        examples = Examples(z)
+        examples.names = column_names(X)  # so that an error can name its column
         self._tiling = Tiling.of_positions(self.tiles, ramp=self.ramp)
-        self.edges_, self.gaps_ = fit_edges(
-            data, self.tiles, self.coverage, dtype=self.dtype_, return_gaps=True
-        )
+        self.edges_, self.gaps_ = fit_edges(examples, self.tiles, self.coverage, return_gaps=True)
+        self.dtype_ = z.dtype.type
         return self
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "edges_")
 
     def transform(self, X: ArrayLike) -> np.ndarray | sparse.csr_matrix | sparse.csr_array:
         check_is_fitted(self)
         z = self._validated(X, reset=False)
-        dtype = np.float32 if z.dtype == np.float32 else np.float64
-        z = z.astype(np.promote_types(dtype, self.dtype_), copy=False)
+        dtype, z = z.dtype, z.astype(np.promote_types(z.dtype, self.dtype_), copy=False)
         if self.edges_ is not None:
             z = tile_position(z, self.edges_, gaps=self.gaps_)
         if not self.sparse_output:
             return fta(z, self._tiling).astype(dtype, copy=False)
         columns, values = fta_sparse(z, self._tiling)
-        values = values.astype(dtype, copy=False)
-        starts = np.arange(len(z) + 1) * columns.shape[1]
+        shape = len(z), z.shape[1] * self._tiling.tiles
+        # Many estimators take only 32-bit indices, and a sparse array keeps the type it is given.
+        index = np.int32 if max(columns.size, *shape) < 2**31 else np.int64
+        starts = np.arange(len(z) + 1, dtype=index) * columns.shape[1]
         wants_array = get_config().get("sparse_interface") == "sparray"
         matrix = (sparse.csr_array if wants_array else sparse.csr_matrix)(
-            (values.ravel(), columns.ravel(), starts), (len(z), z.shape[1] * self._tiling.tiles)
+            (values.astype(dtype, copy=False).ravel(), columns.astype(index).ravel(), starts), shape
         )
         matrix.eliminate_zeros()
         return matrix
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
         """Such as ``age_tile_0``."""
+        check_is_fitted(self)
         names = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
         tiles = range(self._tiling.tiles)
         return np.array([f"{name}_tile_{j}" for name in names for j in tiles], object)
 
     def _validated(self, X: ArrayLike, reset: bool) -> np.ndarray:
-        if column_names(X):
-            validate_data(self, X, reset=reset, skip_check_array=True)
-            return to_numpy(X)
-        types = [np.float64, np.float32]
-        return validate_data(self, X, reset=reset, dtype=types, ensure_all_finite="allow-nan")
+        """Tables go through the core's reader, which names a column that is not numbers."""
+        checks = {"dtype": [np.float64, np.float32], "ensure_all_finite": "allow-nan"}
+        if not (hasattr(X, "columns") or np.ma.isMaskedArray(X)):
+            return validate_data(self, X, reset=reset, **checks)
+        validate_data(self, X, reset=reset, skip_check_array=True)
+        return check_array(to_numpy(X), input_name="X", estimator=self, **checks)
 
     def __setstate__(self, state: dict[str, object]) -> None:
         if "tiling_" in state:  # release 0.2 fitted uniform tiles to the raw columns

@@ -13,7 +13,7 @@ def verify_edges(case: Case, run: Run, *_: object) -> list[str]:
     dtype = numpy_type(case.dtype)
     edges, z = np.array(case.edges, dtype), case.z
     grad = np.random.default_rng(0).standard_normal(z.shape).astype(dtype)
-    _, pulled = run(case, [z, edges], [grad])
+    pulled = run(case, [z, edges], [grad])[1]
     if not pulled:  # the library has no autodiff
         return []
 

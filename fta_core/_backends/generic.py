@@ -49,6 +49,11 @@ class Backend(Operations):
     def arange(self, count: int, like: Array) -> Array:
         return self.xp.arange(count, device=self.device(like))
 
+    def move_input_axes(
+        self, z: Array, source: int | tuple[int, int], target: int | tuple[int, int]
+    ) -> Array:
+        return self.xp.moveaxis(z, source, target)
+
     def moveaxis(
         self, out: Array, source: int | tuple[int, int], target: int | tuple[int, int], like: Array
     ) -> Array:

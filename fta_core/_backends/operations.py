@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from .. import _plain
-from .._arrays import as_matrix, cast
+from .._arrays import add_bias, as_matrix, cast
 from .._kernels.interface import ActivationKernels, Gradients, LinearKernels, Rows, Wanted
 from .._table import Table
 from .._types import Array, Impl, Namespace
@@ -91,7 +91,7 @@ class Operations:
         self, z: Array, weight: Array, bias: Array | None, table: Table, impl: Impl
     ) -> Array:
         out = self.matmul(cast(self.xp, self.forward(z, table, impl), weight.dtype), weight)
-        return out if bias is None else out + cast(self.xp, bias, out.dtype)
+        return add_bias(self.xp, out, bias)
 
     def dense_linear_backward(
         self, z: Array, weight: Array, grad: Array, table: Table, impl: Impl, wanted: Wanted

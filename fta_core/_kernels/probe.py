@@ -1,5 +1,6 @@
 """Trust a kernel on a device only after it has matched the reference there, on edge cases."""
 
+import math
 import warnings
 from collections.abc import Callable, Hashable
 from typing import TypeVar
@@ -11,6 +12,7 @@ from .. import _plain
 from .._table import EDGES, ETA, Table
 from .._types import Array, Namespace
 from ..data import to_numpy
+from .gpu import geometry
 from .interface import ActivationKernels, LinearKernels, Wanted
 
 MOST_OUTPUTS = 1 << 22  # of a probe, unless a single example has more
@@ -39,18 +41,31 @@ def activation(
     name: str, load: Callable[[], ActivationKernels], xp: Namespace,
     z: Array, grad: Array, table: Table,
 ) -> ActivationKernels | str:  # fmt: skip
-    """``load()``, if it passes on arrays with the types and the device of z and ``grad``."""
+    """``load()``, if it passes on arrays with the types and the device of z and ``grad``.
+
+    The forward kernel has steps that only a long input reaches. Before the first such input, it is
+    checked again on one that is long enough for all of them.
+    """
+    layout = table.layout
+    one_pass = geometry.shortest_pass(z.itemsize, layout)
+    is_long = math.prod(z.shape) * layout.k > one_pass
 
     def check() -> ActivationKernels:
         kernels, device = load(), array_api_compat.device(z)
         inputs, one_hot = edge_cases(table)
         x = xp.astype(xp.asarray(inputs, device=device), z.dtype)
         g = xp.astype(xp.asarray(one_hot, device=device), grad.dtype)
-        compare("outputs", kernels.forward(x, table), _plain.forward(xp, x, table))
+        outputs = _plain.forward(xp, x, table)
+        compare("outputs", kernels.forward(x, table), outputs)
         compare("slopes", kernels.backward(x, g, table), _plain.backward(xp, x, g, table))
+        if is_long:
+            examples = geometry.STEPS * one_pass // (layout.k * layout.rows) - 1  # a ragged end
+            picks = np.random.default_rng(0).integers(len(inputs), size=examples)
+            picks = xp.asarray(picks, device=device)
+            compare("outputs", kernels.forward(x[picks], table), outputs[picks])
         return kernels
 
-    return trusted(name, (z.dtype, grad.dtype, table.layout), check)
+    return trusted(name, (z.dtype, grad.dtype, layout, is_long), check)
 
 
 def check_activation_on_cpu(kernels: ActivationKernels, table: Table) -> ActivationKernels:

@@ -9,7 +9,7 @@ import numpy as np
 from .._spec import Spec
 from .edges import fit_edges
 from .fit import Sample, fit_range
-from .report import Report
+from .report import Report, percent
 
 OUTSIDE = 0.05  # the share of inputs out of range that draws advice
 CROWDED = 0.25  # so does 90% of the inputs lying in this share of the tiles, or in two
@@ -34,17 +34,24 @@ class Evidence(NamedTuple):
 
 
 def advise(report: Report, seen: Evidence) -> str:
-    if report.suggested is None or report.nan:
-        return f"{report.nan + seen.infinite:.1%} of inputs are not finite: look before this layer."
-    if seen.edges is not None:
-        return _on_edges(report, seen)
-    better = _better(seen.spec, *report.suggested)
+    """NaN gets a sentence of its own, before the advice on the inputs that are finite."""
+    share = percent(report.nan + seen.infinite + report.missing * (report.suggested is None))
+    warning = f"{share} of inputs are not finite: look before this layer."
+    if report.suggested is None:
+        return warning
+    on_the_rest = _on_bounds(report, seen) if seen.edges is None else _on_edges(report, seen)
+    return f"{warning} {on_the_rest}" if report.nan else on_the_rest
+
+
+def _on_bounds(report: Report, seen: Evidence) -> str:
+    better = _better(seen.spec, *report.suggested or ())
     return (
         _too_narrow(report, seen, better)
         or _too_wide(seen, better)
         or _wrong_ramp(seen)
         or _alike(seen)
         or _each_crowded(seen)
+        or _too_wide_for_some(seen)
         or f"The range fits. From this data alone: {better}."
     )
 
@@ -84,7 +91,7 @@ def _busy_tiles(shares: np.ndarray) -> np.ndarray:
 
 def _listed(features: Sequence[int], seen: Evidence) -> str:
     names = [repr(seen.names[i]) if seen.names else str(i) for i in features[:NAMED]]
-    return ", ".join(names + ["…"] * (len(features) > NAMED))
+    return ", ".join(names + ["..."] * (len(features) > NAMED))
 
 
 def _better(spec: Spec, low: float, high: float) -> str:
@@ -112,7 +119,10 @@ def _too_wide(seen: Evidence, better: str) -> str:
     rows = seen.sample.rows()
     are_flags = ((rows == seen.sample.least) | (rows == seen.sample.most)).all(0).mean() > 0.5
     if busy <= CROWDED * k and not (are_flags or _alike(seen)):
-        return f"Concentrated: {crowd}, and a narrower range would lose the rest. Try a LayerNorm."
+        remedy = "edges from adapt or fit_edges, which follow the quantiles"
+        if len(seen.inside) > 1 and not seen.spec.features:  # which hidden units would be
+            remedy += ", or for hidden units a LayerNorm"
+        return f"Concentrated: {crowd}, and a narrower range would lose the rest. Try {remedy}."
     return ""
 
 
@@ -125,8 +135,27 @@ def _each_crowded(seen: Evidence) -> str:
     return ""
 
 
+def _too_wide_for_some(seen: Evidence) -> str:
+    """A feature that varies, but by less than a tile, is lost among the others in any average."""
+    # Only a feature that stays in two tiles can, and the others need no quantiles.
+    if (_busy_tiles(seen.inside).max(-1) > 2).all():
+        return ""
+    varies, room = seen.sample.least < seen.sample.most, _room(seen, per_feature=True).min(0)
+    if lost := np.flatnonzero(varies & (room > max(2, seen.spec.tiles))).tolist():
+        which = f"{len(lost)} of {len(room)} features vary by less than a tile"
+        return (
+            f"Too wide for some: {which}: {_listed(lost, seen)}. Try per-feature bounds from adapt."
+        )
+    return ""
+
+
 def _has_room(seen: Evidence, per_feature: bool) -> bool:
     """Whether the typical feature's range is over twice what its inputs need."""
+    return bool(np.all(np.median(_room(seen, per_feature), axis=1) > 2))
+
+
+def _room(seen: Evidence, per_feature: bool) -> np.ndarray:
+    """How many times as wide as needed the range is, by tiling and feature."""
     rows, least, most = seen.sample.rows(), seen.sample.least, seen.sample.most
     if not per_feature:
         rows, least, most = rows.reshape(-1, 1), least.min(keepdims=True), most.max(keepdims=True)
@@ -134,17 +163,17 @@ def _has_room(seen: Evidence, per_feature: bool) -> bool:
     for i in np.flatnonzero(least <= most):
         low, high = fit_range(rows[:, i], (float(least[i]), float(most[i])), seen.spec.tiles, 0.99)
         needed[i] = high - low
-    return all(np.median(np.subtract(t.high, t.low) / needed) > 2 for t in seen.spec.tilings)
+    return np.array([np.subtract(t.high, t.low) / needed for t in seen.spec.tilings])
 
 
 def _wrong_ramp(seen: Evidence) -> str:
     if seen.spec.closed or seen.spec.tilings[0].ramp != "paper":
         return ""
     if seen.lowest < -1:  # the paper's own setting reaches −1
-        return f"Wrong ramp: with η this wide, outputs fall to {seen.lowest:,.5g}. {OTHER_RAMP}"
+        return f"Wrong ramp: with eta this wide, outputs fall to {seen.lowest:,.5g}. {OTHER_RAMP}"
     etas = np.hstack([t.eta for t in seen.spec.tilings])
     if (eta := etas[etas > 0].min(initial=1)) < FLAT:
-        return f"Wrong ramp: with η = {eta:.2g}, it never falls clearly below 1. {OTHER_RAMP}"
+        return f"Wrong ramp: with eta = {eta:.2g}, it never falls clearly below 1. {OTHER_RAMP}"
     return ""
 
 

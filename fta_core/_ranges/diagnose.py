@@ -1,6 +1,5 @@
 """Measure how well a tiling fits its inputs, in bounded memory."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,13 +7,14 @@ import numpy as np
 from .. import _reference
 from .._arrays import repeat
 from .._backends.numpy import NUMPY
+from .._frames import order_of
 from .._plain import by_row
 from .._position import tile_position
 from .._sparse import windows
 from .._spec import Tilings, as_spec
 from .._table import all_tiles
 from .._types import Array
-from ..data import PART, Data, column_names, examples, is_stream, to_numpy
+from ..data import PART, Data, Examples, is_stream, to_numpy
 from .advice import Evidence, advise
 from .edges import tiling_for
 from .fit import Sample, fit_range
@@ -28,15 +28,16 @@ def diagnose(
     *,
     edges: Array | None = None,
     gaps: Array | None = None,
+    steps: int | None = None,
 ) -> Report:
     """Report how data falls on a tiling: an array, a DataFrame or batches. Print the result.
 
     With several tilings, an input is out of range, or has no gradient, if that holds for all.
     ``edges`` and ``gaps`` are those of `tile_position`. With them, the tiling is that of the
-    positions, and is `Tiling.of_positions` by default.
+    positions, and is `Tiling.of_positions` by default. ``steps`` limits the batches to read.
     """
     tally = Tally(tiling, edges=edges, gaps=gaps)
-    tally.add(z, axis)
+    tally.add(z, axis, steps)
     return tally.report()
 
 
@@ -52,16 +53,21 @@ class Tally:
     ) -> None:
         self._edges, self._gaps = (x if x is None else to_numpy(x).copy() for x in (edges, gaps))
         self._spec, self._sample = as_spec(tiling_for(tiling, self._edges)), Sample()
-        self._names: Sequence[str] | None = None
+        self._names: list[str] | None = None
         self._examples, self._lowest = 0, 0.0
         self._counts: dict[str, np.ndarray] = {}  # each by feature, or by output
 
-    def add(self, z: Data, axis: int = -1) -> None:
-        self._names = self._names or column_names(z)
-        features = self._spec.features if self._edges is None else len(np.atleast_2d(self._edges))
-        if (features or 0) > 1 and not is_stream(z) and np.ndim(z) == 1:
+    def add(self, z: Data, axis: int = -1, steps: int | None = None) -> None:
+        features = self._spec.features
+        if self._edges is not None and self._edges.ndim == 2:
+            features = len(self._edges)
+        if (features or 0) > 1 and _is_vector(z):
             z, axis = to_numpy(z)[None], -1  # a vector can only be one example of these features
-        for rows in examples(z, axis):
+        examples = Examples(z, axis, steps, features)
+        for rows in examples:
+            self._names = self._names or examples.names
+            if examples.names and examples.names != self._names:
+                rows = rows[:, order_of(examples.names, self._names or [])]
             d = rows.shape[1]
             if self._counts and d != len(self._counts["nan"]):
                 raise ValueError(
@@ -138,3 +144,8 @@ class Tally:
             spec, self._edges, sample, self._names, n, infinite, self._lowest, inside
         )
         return replace(report, advice=advise(report, evidence))
+
+
+def _is_vector(z: Data) -> bool:
+    shape = np.shape(z) if isinstance(z, list | tuple) and not is_stream(z) else None
+    return len(shape or getattr(z, "shape", ())) == 1

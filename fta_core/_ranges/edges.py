@@ -7,7 +7,7 @@ from .._backends.registry import backend_of
 from .._spec import Tilings, as_spec
 from .._tiling import Tiling
 from .._types import Array
-from ..data import Data, column_names, examples
+from ..data import Data, Examples
 from .fit import Sample, central_range, check_coverage, fit_range, is_constant
 
 UNIFORM = 0.2  # the share of the spacing that is even, which leaves some edges for a long tail
@@ -21,6 +21,7 @@ def fit_edges(
     axis: int = -1,
     dtype: DTypeLike | None = None,
     return_gaps: bool = False,
+    steps: int | None = None,
 ) -> Array:
     """Edges for `tile_position` that give each tile of a feature a similar share of the data.
 
@@ -32,6 +33,7 @@ def fit_edges(
         dtype: "float32" or "float64". By default it is the type that the data computes in.
         return_gaps: Whether to return ``(edges, gaps)``. ``gaps`` has shape ``(d,)``, and is 1
             for a feature that had a NaN, and otherwise 0.
+        steps: How many batches to read. Data that repeats for ever needs it.
 
     Returns:
         ``(d, k + 1)``, in the library and on the device of an array, and otherwise in NumPy.
@@ -41,11 +43,11 @@ def fit_edges(
     """
     Tiling.of_positions(tiles)  # check the settings before the data is read
     check_coverage(coverage)
-    sample = Sample()
-    for rows in examples(data, axis):
+    sample, examples = Sample(), Examples.of(data, axis, steps)
+    for rows in examples:
         sample.add(rows)
     dtype = np.promote_types(sample.rows().dtype if dtype is None else dtype, np.float32)
-    columns = sample.columns(column_names(data))
+    columns = sample.columns(examples.names)
     edges = np.stack([_of_column(*column, tiles, coverage, dtype) for column in columns])
 
     backend = backend_of(data)

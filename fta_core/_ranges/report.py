@@ -29,8 +29,8 @@ class Report:
         bars = "".join("_.:-=+*#"[math.ceil(7 * (share / tallest))] for share in self.occupancy)
         rows = {
             "out of range": f"{self.below:.1%} below, {self.above:.1%} above",
-            "NaN": f"{self.nan:.1%}" if self.nan else "",
-            "missing": f"{self.missing:.1%}" if self.missing else "",
+            "NaN": percent(self.nan) if self.nan else "",
+            "missing": percent(self.missing) if self.missing else "",
             "no gradient": f"{self.no_gradient:.1%}",
             "occupancy": f"[{bars}] fullest tile {max(self.occupancy):.1%}",
             "instance sparsity": f"{self.instance_sparsity:.1f} of {self.outputs} outputs active",
@@ -38,3 +38,8 @@ class Report:
             "advice": self.advice,
         }
         return "\n".join(f"{name:18} {text}" for name, text in rows.items() if text)
+
+
+def percent(share: float) -> str:
+    """A share that is not 0, which must not read as 0."""
+    return f"{share:.1%}" if share >= 0.001 else f"{100 * share:.1g}%"

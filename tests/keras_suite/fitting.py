@@ -148,3 +148,49 @@ def test_the_monitor_reaches_history_csv_and_tensorboard(tmp_path):
     assert history["last/overlap_sparsity"][1] == diagnose(model, probe)["last"].overlap_sparsity
     assert_allclose(pd.read_csv(tmp_path / "log.csv")["first/above"], history["first/above"])
     assert any(b"epoch_last/below" in path.read_bytes() for path in tmp_path.glob("train/events*"))
+
+
+def test_a_column_in_batches_is_one_feature():
+    column = tf.data.Dataset.from_tensor_slices((X[:, 1], X[:, 0]))
+    for batches in column.batch(25), column:
+        (layer := FTALayer(tiles=5)).adapt(batches)
+        assert_array_equal(to_numpy(layer.edges), FITTED[1:2])
+    with pytest.raises(ValueError, match="could be one example or a batch of scalars"):
+        FTALayer().adapt(column.batch(20, drop_remainder=True))
+    with pytest.raises(TypeError, match=r"could be \(x, y\)"):
+        FTALayer().adapt((X, X))
+
+
+def test_a_long_column_goes_through_a_model_in_batches():
+    sizes, x = [], keras.Input(())
+    seen = layers.Lambda(lambda z: sizes.append(z.shape[0]) or z, output_shape=())
+    adapt(keras.Model(x, FTALayer()(seen(x))), X[:, 1], batch_size=25)
+    assert sizes[-3:] == [25, 25, 10]
+
+
+def test_a_dataset_that_repeats_needs_steps():
+    endless, model = DATA["dataset"]().repeat(), network()
+    for read in lambda **k: adapt(model, endless, **k), lambda **k: diagnose(model, endless, **k):
+        with pytest.raises(ValueError, match="steps="):
+            read()
+        read(steps=4)
+    assert_array_equal(to_numpy(model.layers[0].edges), FITTED)
+    (monitor := RangeMonitor(endless, steps=4)).set_model(model)
+    monitor.on_epoch_end(0)
+    assert monitor.reports["first"] == diagnose(model, X)["first"]
+
+
+def test_a_last_batch_of_one_example_is_normalised_too():
+    model = keras.Sequential([keras.Input((3,)), layers.BatchNormalization(), FTALayer()])
+    adapt(model, X[:41], coverage=1, batch_size=20)
+    assert_allclose(to_numpy(model.layers[1].edges)[1:, -1], 2, atol=1)
+    with pytest.raises(ValueError, match="first batch has a single example"):
+        adapt(model, X, batch_size=1)
+
+
+def test_text_that_the_model_does_not_use():
+    frame, x = pd.DataFrame({"town": "Abilene", "size": X[:, 1]}), keras.Input((), name="size")
+    as_arrays = {"town": ["Abilene"] * 60, "size": X[:, 1]}
+    for data in frame, dict(frame), tf.data.Dataset.from_tensor_slices(as_arrays).batch(16):
+        adapt(keras.Model({"size": x}, (layer := FTALayer(tiles=5))(x)), data)
+        assert_array_equal(to_numpy(layer.edges), FITTED[1:2])

@@ -1,15 +1,21 @@
 """The kernels under TensorFlow, which no graph may hold. tests/test_keras.py runs these."""
 
+import gc
+import os
 import resource
+import types
+import weakref
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from compositions import assert_matches_the_reference
 from numpy.testing import assert_allclose
 
 from fta_adapters.keras import FTADense, FTALayer
-from fta_core import Tiling, fta, fta_matmul, fta_matmul_vjp, fta_sparse, fta_vjp, overflow
+from fta_core import Spec, Tiling, fta, fta_matmul, fta_matmul_vjp, fta_sparse, fta_vjp, overflow
+from fta_core._backends.tensorflow import backend
 from fta_core._kernels.cpu.launch import NUMPY_HOST
 
 X = np.random.default_rng(0).uniform(-1, 1, (48, 3)).astype("float32")
@@ -172,3 +178,130 @@ def test_what_is_no_dense_tensor_is_named(z, cause):
 def test_the_kernels_cannot_be_insisted_on_under_xla():
     with pytest.raises(RuntimeError, match="XLA compiles the reference"):
         tf.function(lambda z: fta(z, T, impl="kernel"), jit_compile=True)(Z)
+
+
+def test_a_trained_model_is_freed():
+    def graphs_and_weight_left_by(middle):
+        model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(4), *middle()])
+        model.compile("sgd", "mse")
+        model.fit(X, X[:, 0], verbose=0)
+        weight = weakref.ref(model.weights[0].value)
+        del model
+        keras.backend.clear_session()
+        gc.collect()
+        return sum(isinstance(x, tf.Graph) for x in gc.get_objects()), weight() is None
+
+    def tiled():
+        return FTALayer(-1, 1, 5), keras.layers.Dense(4), FTADense(1, -1, 1)
+
+    graphs_and_weight_left_by(tiled)  # the first makes the twins, which all later ones share
+    control = graphs_and_weight_left_by(lambda: [keras.layers.ReLU(), keras.layers.Dense(1)])
+    assert graphs_and_weight_left_by(tiled) == control
+
+
+def test_a_gradient_outlives_the_function_that_first_traced_it():
+    @tf.function
+    def branching(z):
+        return tf.cond(z[0, 0] > 0, lambda: fta_matmul(z, WEIGHT, T), lambda: z)
+
+    tf.function(lambda z: branching(z))(Z)
+    gc.collect()
+    with tf.GradientTape() as tape:
+        tape.watch(Z)
+        y = branching(Z)
+    assert_allclose(tape.gradient(y, Z), fta_matmul_vjp(Z, WEIGHT, tf.ones_like(y), T)[0], 1e-6)
+
+
+def test_with_a_gpu_a_graph_keeps_half_types_unless_it_is_placed_on_the_cpu(monkeypatch):
+    """A list of devices stands in for the GPU."""
+    devices = [*tf.config.list_logical_devices(), tf.config.LogicalDevice("/device:GPU:0", "GPU")]
+    monkeypatch.setattr(tf.config, "list_logical_devices", lambda: devices)
+
+    def graph_of(device):
+        def product(z, weight):
+            with tf.device(device):
+                return fta_matmul(z, weight, T)
+
+        halves = tf.cast(Z, "bfloat16"), tf.cast(WEIGHT, "bfloat16")
+        return tf.function(product).get_concrete_function(*halves).graph
+
+    products = [op for op in graph_of(None).get_operations() if op.type == "MatMul"]
+    assert [op.outputs[0].dtype for op in products] == [tf.bfloat16]
+    assert "api_implements" in str(graph_of("CPU:0").as_graph_def())
+
+
+def test_an_eager_call_leaves_a_weight_on_its_gpu():
+    weight = types.SimpleNamespace(shape=(10, 2), device="/device:GPU:0")
+    table = backend.TENSORFLOW.table(Spec(T), Z)
+    assert "none on /device:GPU:0" in backend.TENSORFLOW.linear_kernels(Z, weight, table, "auto")
+
+
+def test_a_traced_bound_points_to_tile_position():
+    with pytest.raises(TypeError, match="tile_position"):
+        tf.function(lambda high: Tiling(0, high), autograph=False)(tf.constant(1.0))
+
+
+def gradient(f):
+    def both(z, w):
+        with tf.GradientTape() as tape:
+            tape.watch([z, w])
+            total = tf.reduce_sum(f(z, w) ** 2)
+        dz, dw = tape.gradient(total, [z, w], unconnected_gradients="zero")
+        return dz + tf.reduce_sum(dw) / 9
+
+    return both
+
+
+def tangent(f):
+    def forward(z, w):
+        z, w = tf.identity(z), tf.identity(w)
+        with tf.autodiff.ForwardAccumulator([z, w], [tf.cos(z), tf.cos(w)]) as accumulator:
+            out = f(z, w)
+        return accumulator.jvp(out, unconnected_gradients="zero")
+
+    return forward
+
+
+def vmap(f):
+    def mapped(z, w):
+        both = tf.vectorized_map(lambda z: f(z, w), tf.stack([z, 0.1 - z]))
+        return both[0] + 2 * both[1]
+
+    return mapped
+
+
+def cond(f, g):
+    return lambda z, w: tf.cond(tf.reduce_sum(z) > 0, lambda: f(z, w), lambda: g(z, w))
+
+
+def switch(f, g):
+    def chosen(z, w):
+        branches = [lambda: g(z, w), lambda: f(z, w), lambda: f(-z, w)]
+        return tf.switch_case(tf.argmax(z[0, 0], output_type="int32"), branches)
+
+    return chosen
+
+
+TRANSFORMS = {
+    "grad": gradient,
+    "jvp": tangent,
+    "vmap": vmap,
+    "cond": cond,
+    "switch": switch,
+    "scan": lambda f: lambda z, w: tf.scan(lambda z, w: z + f(z, w), tf.stack([w, -w]), z)[-1],
+    "remat": tf.recompute_grad,
+    "graph": lambda f: tf.function(f, autograph=False),
+    "compile": lambda f: tf.function(f, autograph=False, jit_compile=True),
+}
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("COMPOSITIONS", 9))))
+def test_random_compositions(seed):
+    """Every other one runs inside a graph, and all end with a gradient."""
+    own = {"sum": tf.reduce_sum, "reshape": tf.reshape, "concat": tf.concat, "stack": tf.stack}
+    xp = types.SimpleNamespace(**own, sin=tf.sin)
+
+    def around(f):
+        return TRANSFORMS["graph"](gradient(f)) if seed % 2 else gradient(f)
+
+    assert_matches_the_reference(xp, tf.constant, TRANSFORMS, seed, around, depth=2)

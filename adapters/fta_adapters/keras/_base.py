@@ -8,7 +8,6 @@ import keras
 import numpy as np
 
 from fta_core import Spec, Tiling, Tilings
-from fta_core.data import Data, batches, is_stream, to_numpy
 
 from .._tiled import Settings, Tiled, are_fitted
 from . import _private, _tracing
@@ -31,7 +30,6 @@ class TiledLayer(Tiled, keras.layers.Layer):
         self.supports_masking = True
         self.edges = self.gaps = None
         self._features: int | None = None  # once it is built
-        self._takes_scalars = False
         self._was_traced = False
         self._watch: Callable[[Tensor, Tensor], None] | None = None
 
@@ -40,7 +38,6 @@ class TiledLayer(Tiled, keras.layers.Layer):
         return cls(tiling=tiling, **kwargs)
 
     def build(self, input_shape: Shape) -> None:
-        self._takes_scalars = len(input_shape) == 1
         features = 1 if len(input_shape) < 2 else input_shape[self.axis]
         if features is not None:
             self._settings.spec.out_features(features)  # raises if per-feature bounds differ
@@ -110,15 +107,6 @@ class TiledLayer(Tiled, keras.layers.Layer):
             return not _tracing.is_traced(own) and are_fitted(own)
 
     # Changing
-
-    def adapt(self, data: Data, coverage: float = 0.99) -> None:
-        """Fit each feature's edges to the central ``coverage`` of this layer's inputs.
-
-        ``data`` is an array, a DataFrame, a tf.data.Dataset or another iterable of batches.
-        """
-        if self._takes_scalars and is_stream(data):
-            data = (to_numpy(batch).reshape(-1, 1) for batch in batches(data))
-        super().adapt(data, coverage)
 
     def _change_to(self, settings: Settings, features: int | None = None) -> None:
         self._settings, self._was_fitted = settings, False

@@ -2,16 +2,17 @@
 
 import contextlib
 import functools
+import math
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 
 import keras
 
-from fta_core.data import Data, to_numpy
+from fta_core.data import Data, column_names, to_numpy
 
 from .. import _survey
-from .._batches import Batch, Batches, map_arrays
-from .._survey import BATCH_SIZE, Call, Reports, Run
+from .._batches import BATCH_SIZE, Batch, Batches, map_arrays, to_numbers_or_text
+from .._survey import Call, Reports, Run
 from . import _private
 from ._base import TiledLayer
 from ._tracing import Tensor
@@ -20,23 +21,30 @@ LOGGED = "below", "above", "nan", "no_gradient", "instance_sparsity", "overlap_s
 
 
 def adapt(
-    model: keras.Layer, data: Data, coverage: float = 0.99, batch_size: int = BATCH_SIZE
+    model: keras.Layer,
+    data: Data,
+    coverage: float = 0.99,
+    batch_size: int = BATCH_SIZE,
+    steps: int | None = None,
 ) -> None:
     """Fit each layer that was built without bounds to what reaches it, first to last.
 
     ``data`` is the model's input, a tuple or a dict of its several inputs, or an iterable of
-    batches such as a tf.data.Dataset. If anything fails, no layer changes.
+    batches such as a tf.data.Dataset. ``steps`` limits the batches to read, which data that repeats
+    for ever needs. If anything fails, no layer changes.
     """
-    data = _built_for(model, data, batch_size)
+    data = _built_for(model, data, batch_size, steps)
     with _watching(model) as (layers, run):
-        _survey.adapt(layers, run, data, coverage, batch_size)
+        chosen = _survey.adaptable(layers)
+        batches = Batches(data, batch_size, steps, reread=len(chosen) > 1, cuts_vectors=True)
+        _survey.adapt(chosen, run, batches, coverage)
 
 
-def diagnose(model: keras.Layer, inputs: Data) -> Reports:
+def diagnose(model: keras.Layer, inputs: Data, steps: int | None = None) -> Reports:
     """Run data through the model for inference, and return a `fta_core.Report` per FTA layer."""
-    batches = Batches(_built_for(model, inputs, BATCH_SIZE), BATCH_SIZE, reread=False)
+    data = _built_for(model, inputs, BATCH_SIZE, steps)
     with _watching(model) as (layers, run):
-        return _survey.diagnose(layers, run, batches)
+        return _survey.diagnose(layers, run, Batches(data, steps=steps, cuts_vectors=True))
 
 
 class RangeMonitor(keras.callbacks.Callback):
@@ -46,33 +54,41 @@ class RangeMonitor(keras.callbacks.Callback):
     the logs. ``reports`` holds the latest reports in full.
     """
 
-    def __init__(self, data: Data) -> None:
+    def __init__(self, data: Data, steps: int | None = None) -> None:
         super().__init__()
-        self.data = Batches(data, BATCH_SIZE, reread=True) if isinstance(data, Iterator) else data
+        self.data = Batches(data, steps=steps, reread=True) if isinstance(data, Iterator) else data
+        self.steps = steps
         self.reports = Reports()
 
     def on_epoch_end(self, epoch: int, logs: dict[str, float] | None = None) -> None:
-        self.reports = diagnose(self.model, self.data)
+        self.reports = diagnose(self.model, self.data, self.steps)
         if logs is not None:
             for name, report in self.reports.items():
                 logs.update({f"{name}/{figure}": getattr(report, figure) for figure in LOGGED})
 
 
-def _as_inputs(batch: Batch) -> Batch:
-    def convert(x: Batch) -> Batch:
-        return x if x is None or keras.ops.is_tensor(x) else to_numpy(x)
+def _as_inputs(model: keras.Layer, batch: Batch) -> Batch:
+    """Of a dict or a table, a model whose inputs have names gets only those that it names."""
 
+    def convert(x: Batch) -> Batch:
+        return x if x is None or keras.ops.is_tensor(x) else to_numbers_or_text(x)
+
+    columns = list(batch) if isinstance(batch, Mapping) else column_names(batch) or []
+    if columns and (inputs := getattr(model, "inputs", None)):
+        names = list(model.input) if isinstance(model.input, Mapping) else [x.name for x in inputs]
+        if set(names) <= set(columns):
+            batch = {name: batch[name] for name in names}
     return map_arrays(convert, list(batch) if isinstance(batch, tuple) else batch)
 
 
-def _built_for(model: keras.Layer, data: Data, batch_size: int) -> Data:
+def _built_for(model: keras.Layer, data: Data, batch_size: int, steps: int | None) -> Data:
     """Build the model, which may make more layers. Returns the data, with none of it used up."""
     if isinstance(data, list) and len(getattr(model, "inputs", None) or ()) > 1:
         data = tuple(data) if hasattr(data[0], "shape") else data  # several inputs, as fit has them
     if not model.built:
-        data = Batches(data, batch_size, reread=True)
+        data = Batches(data, batch_size, steps, reread=True, cuts_vectors=True)
         for batch in data:
-            inputs = _as_inputs(batch)
+            inputs = _as_inputs(model, batch)
             model(map_arrays(lambda x: keras.KerasTensor((None, *x.shape[1:]), x.dtype), inputs))
             break
     return data
@@ -91,7 +107,7 @@ def _watching(model: keras.Layer) -> Iterator[tuple[dict[str, TiledLayer], Run]]
 
     def run(batch: Batch) -> list[Call]:
         calls.clear()
-        model(_as_inputs(batch), training=False)
+        model(_as_inputs(model, batch), training=False)
         return calls
 
     with contextlib.ExitStack() as undo:
@@ -100,10 +116,7 @@ def _watching(model: keras.Layer) -> Iterator[tuple[dict[str, TiledLayer], Run]]
             undo.callback(setattr, layer, "_watch", None)
         for layer in _private.nested_layers(model):
             if isinstance(layer, keras.layers.BatchNormalization) and _has_never_trained(layer):
-                # It would pass raw units, which training will never show.
-                undo.callback(layer.set_weights, layer.get_weights())
-                vars(layer)["call"] = functools.partial(_as_in_training, layer.call)
-                undo.callback(vars(layer).pop, "call")
+                undo.enter_context(_as_in_training(layer))
         if keras.backend.backend() == "jax":  # or an RNN's scan would hide its cell's inputs
             undo.enter_context(sys.modules["jax"].disable_jit())
         yield layers, run
@@ -118,5 +131,24 @@ def _has_never_trained(norm: keras.layers.BatchNormalization) -> bool:
     )
 
 
-def _as_in_training(call: Callable[..., Tensor], inputs: Tensor, **options: object) -> Tensor:
-    return call(inputs, **options | {"training": True})
+@contextlib.contextmanager
+def _as_in_training(norm: keras.layers.BatchNormalization) -> Iterator[None]:
+    """A BatchNorm that has never trained would pass raw units, which training will never show.
+
+    So it uses each batch's statistics. A single example has none, and gets the last batch's.
+    """
+    weights, momentum, call = norm.get_weights(), norm.momentum, norm.call
+
+    def choose_statistics(inputs: Tensor, **options: object) -> Tensor:
+        is_single = math.prod(inputs.shape) == inputs.shape[norm.axis]
+        if is_single and _has_never_trained(norm):
+            raise ValueError(_survey.ONE_EXAMPLE)
+        return call(inputs, **options | {"training": not is_single})
+
+    vars(norm).update(call=choose_statistics, momentum=0.0)
+    try:
+        yield
+    finally:
+        del vars(norm)["call"]
+        norm.momentum = momentum
+        norm.set_weights(weights)

@@ -21,29 +21,35 @@ from fta_core import Tiling, Tilings
 from ..torch import FTALinear
 
 AFTER_LAYER_NORM = Tiling(-3, 3)
+# For a critic whose slope in the action trains the actor. Most of the paper's ramp's slope lies in
+# its jumps, which autograd cannot see.
+CONTINUOUS = Tiling(-3, 3, ramp="continuous")
 
 
 class _FTAPolicy(BasePolicy):
     """Takes SB3's own arguments, and these.
 
     Args:
-        tiling: A `Tiling`, or a list of them.
+        tiling: A `Tiling`, or a list of them. By default it is [−3, 3] in 20 tiles: on the
+            continuous ramp for SAC, TD3 and DDPG, and otherwise on the paper's.
         layer_norm: Whether a LayerNorm with no learned scale comes before FTA.
         fta_actor: Whether the actor has FTA too.
     """
 
+    _default_tiling = AFTER_LAYER_NORM
     _after_images: list[int] | None = None  # hidden layers, where SB3's default would have none
 
     def __init__(
         self,
         observation_space: Space,
         *args: Any,
-        tiling: Tilings = AFTER_LAYER_NORM,
+        tiling: Tilings | None = None,
         layer_norm: bool = True,
         fta_actor: bool = False,
         **kwargs: Any,
     ) -> None:
-        self.tiling, self.layer_norm, self.fta_actor = tiling, layer_norm, fta_actor
+        self.tiling = self._default_tiling if tiling is None else tiling
+        self.layer_norm, self.fta_actor = layer_norm, fta_actor
         # The extractors of SB3's MultiInputPolicy and CnnPolicy.
         if isinstance(observation_space, spaces.Dict):
             kwargs.setdefault("features_extractor_class", CombinedExtractor)
@@ -117,6 +123,8 @@ class FTAActorCriticPolicy(_FTAPolicy, ActorCriticPolicy):
 class FTASACPolicy(_FTAPolicy, sac.SACPolicy):
     """For SAC."""
 
+    _default_tiling = CONTINUOUS
+
     def make_critic(
         self, features_extractor: BaseFeaturesExtractor | None = None
     ) -> ContinuousCritic:
@@ -135,6 +143,8 @@ class FTASACPolicy(_FTAPolicy, sac.SACPolicy):
 
 class FTATD3Policy(_FTAPolicy, td3.TD3Policy):
     """For TD3 and DDPG."""
+
+    _default_tiling = CONTINUOUS
 
     def make_critic(
         self, features_extractor: BaseFeaturesExtractor | None = None

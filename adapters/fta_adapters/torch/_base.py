@@ -41,13 +41,9 @@ class TiledModule(Tiled, nn.Module):
     def reset_parameters(self) -> None:
         """There is nothing to draw, and edges stay. FSDP calls this on any module with buffers."""
 
-    def adapt(self, data: Data, coverage: float = 0.99) -> None:
-        """Fit each feature's edges to the central ``coverage`` of this layer's inputs.
-
-        ``data`` is an array, a DataFrame, a DataLoader or another iterable of batches.
-        """
+    def adapt(self, data: Data, coverage: float = 0.99, steps: int | None = None) -> None:
         self._expect(getattr(data, "dtype", None))
-        super().adapt(data, coverage)
+        super().adapt(data, coverage, steps)
 
     # Running
 

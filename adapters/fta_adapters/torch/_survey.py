@@ -4,41 +4,49 @@ import contextlib
 import functools
 import sys
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import nn
 
-from fta_core.data import Data, to_numpy
+from fta_core.data import Data
 
 from .. import _survey
-from .._batches import Batch, Batches, map_arrays
-from .._survey import BATCH_SIZE, Call, Reports, Run
+from .._batches import BATCH_SIZE, Batch, Batches, map_arrays, to_numbers_or_text
+from .._survey import Call, Reports, Run
 from ._base import TiledModule
 
 
 def adapt(
-    model: nn.Module, data: Data, coverage: float = 0.99, batch_size: int = BATCH_SIZE
+    model: nn.Module,
+    data: Data,
+    coverage: float = 0.99,
+    batch_size: int = BATCH_SIZE,
+    steps: int | None = None,
 ) -> None:
     """Fit each layer that was built without bounds to what reaches it, first to last.
 
     ``data`` is the model's input, a tuple of its several inputs, or an iterable of batches such as
-    a DataLoader. The model runs in eval mode. If anything fails, no layer changes.
+    a DataLoader, of which ``steps`` limits how many are read. The model runs in eval mode. If
+    anything fails, no layer changes.
     """
     layers = _layers(model)
-    for layer in layers.values():
-        if layer._is_adaptable():
-            layer._expect(_typical_tensor(model).dtype)
+    chosen = _survey.adaptable(layers)
+    for name in chosen:
+        layers[name]._expect(_typical_tensor(model).dtype)
+    batches = Batches(data, batch_size, steps, reread=len(chosen) > 1)
     with _watching(model, layers, {}) as run:
-        _survey.adapt(layers, run, data, coverage, batch_size)
+        _survey.adapt(chosen, run, batches, coverage)
 
 
 def diagnose(model: nn.Module, *inputs: Data, **keywords: object) -> Reports:
     """Run data through the model in eval mode, and return a `fta_core.Report` per FTA layer.
 
-    One input is read as `adapt` reads it. Several, or any keywords, make a single call.
+    One input is read as `adapt` reads it. Several, or any keywords, make a single call. To limit
+    the batches that are read, pass ``itertools.islice(data, steps)``.
     """
     layers, is_data = _layers(model), len(inputs) == 1 and not keywords
-    batches = Batches(inputs[0], BATCH_SIZE, reread=False) if is_data else [inputs]
+    batches = Batches(inputs[0]) if is_data else [inputs]
     with _watching(model, layers, keywords) as run:
         return _survey.diagnose(layers, run, batches)
 
@@ -54,10 +62,27 @@ def _typical_tensor(model: nn.Module) -> torch.Tensor:
     )
 
 
-def _use_batch_statistics(norm: nn.Module, inputs: tuple[torch.Tensor, ...]) -> None:
-    """A BatchNorm that has never trained would pass raw units, which training will never show."""
-    norm.training = inputs[0].numel() > inputs[0].shape[1]  # it needs two values per channel
-    setattr(norm, "track_running_stats", False)  # noqa: B010 (its type is not known here)
+@contextlib.contextmanager
+def _as_in_training(norm: Any) -> Iterator[None]:
+    """A BatchNorm that has never trained would pass raw units, which training will never show.
+
+    So it uses each batch's statistics. A single example has none, and gets the average so far.
+    """
+
+    def choose_statistics(norm: Any, inputs: tuple[torch.Tensor, ...]) -> None:
+        norm.training = inputs[0].numel() > inputs[0].shape[1]
+        if not (norm.training or norm.num_batches_tracked):
+            raise ValueError(_survey.ONE_EXAMPLE)
+
+    before, momentum = {name: x.clone() for name, x in norm.named_buffers()}, norm.momentum
+    norm.momentum = None
+    try:
+        with norm.register_forward_pre_hook(choose_statistics):
+            yield
+    finally:
+        norm.momentum = momentum
+        for name, buffer in norm.named_buffers():
+            buffer.copy_(before[name])
 
 
 @contextlib.contextmanager
@@ -76,7 +101,9 @@ def _watching(
             return x if like.is_cpu else x.to(like.device)
         if not (hasattr(x, "shape") or isinstance(x, list)):
             return x
-        x = torch.from_numpy(to_numpy(x).copy())
+        if (array := to_numbers_or_text(x)).dtype.kind not in "biuf":
+            return x
+        x = torch.from_numpy(array.copy())
         return x.to(
             like.device, None if has_embedding and not x.is_floating_point() else like.dtype
         )
@@ -91,8 +118,7 @@ def _watching(
         for module in model.modules():
             undo.callback(setattr, module, "training", module.training)
             if getattr(module, "num_batches_tracked", None) == 0 and module.track_running_stats:
-                undo.callback(setattr, module, "track_running_stats", True)
-                undo.enter_context(module.register_forward_pre_hook(_use_batch_statistics))
+                undo.enter_context(_as_in_training(module))
         for name, layer in layers.items():
             hook = functools.partial(record, name)
             undo.enter_context(layer.register_forward_pre_hook(hook, with_kwargs=True))

@@ -2,11 +2,12 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 
 import jax
 import jax.numpy as jnp
 
-from ..._arrays import as_matrix, working
+from ..._arrays import add_bias, as_matrix, working
 from ..._kernels import probe
 from ..._kernels.cpu import loader
 from ..._kernels.interface import ActivationKernels, Gradients, LinearKernels, Wanted, tiled_shape
@@ -15,36 +16,34 @@ from ..._types import Array, Impl
 from ..generic import Backend
 from . import primitives
 from .ffi import XLA_HOST
-from .primitives import Call
+from .primitives import Call, why_no_kernel
 
 NAME = "CPU kernels under XLA"
 
 
 class _Activation:
     def forward(self, z: Array, table: Table) -> Array:
-        (out,) = primitives.value.bind(table.rows, _matrix(z, table), call=Call(table.layout, 1))
+        (out,) = primitives.value.bind(_matrix(z, table), call=Call.of(table, 1))
         return out.reshape(tiled_shape(z.shape, table.layout))
 
     def backward(self, z: Array, grad: Array, table: Table) -> Array:
-        arrays, call = (_matrix(z, table), _matrix(grad, table)), Call(table.layout, 1, (0,))
-        return primitives.pullback.bind(table.rows, *arrays, call=call)[0].reshape(z.shape)
+        arrays, call = (_matrix(z, table), _matrix(grad, table)), Call.of(table, 1, (0,))
+        return primitives.pullback.bind(*arrays, call=call)[0].reshape(z.shape)
 
 
 class _Linear:
     def forward(self, z: Array, weight: Array, bias: Array | None, table: Table) -> Array:
-        (out,) = primitives.value.bind(
-            table.rows, *_arranged(table, z, weight), call=Call(table.layout, 2)
-        )
+        (out,) = primitives.value.bind(*_arranged(table, z, weight), call=Call.of(table, 2))
         out = out.reshape(*z.shape[:-1], weight.shape[-1])
-        return out if bias is None else out + bias.astype(out.dtype)
+        return add_bias(jnp, out, bias)
 
     def backward(
         self, z: Array, weight: Array, grad: Array, table: Table, wanted: Wanted
     ) -> Gradients:
         if wanted.sparse:  # which rows are active is no static shape
             return primitives.PLAIN.linear_backward(z, weight, grad, table, "reference", wanted)
-        arrays, call = _arranged(table, z, weight, grad), Call(table.layout, 2, (0, 1))
-        dz, dw = primitives.pullback.bind(table.rows, *arrays, call=call)
+        arrays, call = _arranged(table, z, weight, grad), Call.of(table, 2, (0, 1))
+        dz, dw = primitives.pullback.bind(*arrays, call=call)
         return Gradients(dz.reshape(z.shape), dw, None)
 
 
@@ -58,18 +57,7 @@ def _arranged(table: Table, z: Array, weight: Array, *others: Array) -> list[Arr
     return [as_matrix(jnp, x) for x in arrays] if weight.ndim == 2 else arrays
 
 
-def _obstacle(*arrays: Array) -> str:
-    for x in arrays:
-        if not all(isinstance(size, int) for size in x.shape):
-            return "its shapes are symbolic"
-        if not jax.typeof(x).sharding.mesh.empty:
-            return "none runs on a mesh of devices"
-    is_traced = isinstance(arrays[0], jax.core.Tracer)
-    platform = jax.default_backend() if is_traced else next(iter(arrays[0].devices())).platform
-    return "" if platform == "cpu" else f"JAX has none on {platform}"
-
-
-def _right_now(check: Callable[..., probe.Kernels], *arguments: object) -> probe.Kernels:
+def _outside_any_trace(check: Callable[..., probe.Kernels], *arguments: object) -> probe.Kernels:
     """Run a check on the CPU, outside of whatever is being traced."""
     cpu = jax.local_devices(backend="cpu")[0]
     with (
@@ -83,6 +71,9 @@ def _right_now(check: Callable[..., probe.Kernels], *arguments: object) -> probe
 
 
 class JaxBackend(Backend):
+    def scope(self, z: Array) -> AbstractContextManager[None]:
+        return primitives.usual_broadcasting()
+
     def asarray(self, z: Array) -> Array:
         return jnp.asarray(z)
 
@@ -98,21 +89,25 @@ class JaxBackend(Backend):
         return all(device.platform == "cpu" for device in x.devices())
 
     def activation_kernels(self, z: Array, grad: Array, table: Table) -> ActivationKernels | str:
-        if isinstance(found := _obstacle(z, grad) or loader.activation(XLA_HOST), str):
+        if isinstance(found := why_no_kernel(z, grad) or loader.activation(XLA_HOST), str):
             return found
-        check = functools.partial(_right_now, probe.check_activation_on_cpu, _Activation(), table)
+        check = functools.partial(
+            _outside_any_trace, probe.check_activation_on_cpu, _Activation(), table
+        )
         return probe.trusted(NAME, table.layout, check)
 
     def linear_kernels(
         self, z: Array, weight: Array, table: Table, impl: Impl
     ) -> LinearKernels | str:
         n, layout = weight.shape[-1], table.layout
-        found = _obstacle(z, weight) or loader.linear(
+        found = why_no_kernel(z, weight) or loader.linear(
             XLA_HOST, layout, z.shape, n, working(weight), impl
         )
         if isinstance(found, str):
             return found
-        check = functools.partial(_right_now, probe.check_linear_on_cpu, _Linear(), table, n)
+        check = functools.partial(
+            _outside_any_trace, probe.check_linear_on_cpu, _Linear(), table, n
+        )
         return probe.trusted(NAME, (layout, n), check)
 
     def dense_linear(

@@ -1,7 +1,7 @@
 """The kernels as JAX primitives, which keep every transformation that plain operations have.
 
-Three primitives serve both the activation and the fused product. Their operands are the table's
-rows and the *primals*, which are z and perhaps a weight of the same rank, and then:
+Three primitives serve both the activation and the fused product. Their operands are the *primals*,
+which are z and perhaps a weight of the same rank, and then:
 
 - `value` takes no more, and gives the output;
 - `tangent` takes the tangents of the ``moving`` primals, and gives the output's;
@@ -10,14 +10,20 @@ rows and the *primals*, which are z and perhaps a weight of the same rank, and t
 Reverse mode linearises `value` to `tangent` and transposes that to `pullback`, so it runs two
 kernels. Each primitive has a twin in plain operations, for higher derivatives, other devices,
 sharded arrays and export.
+
+The table is a parameter and no operand. JAX treats an operand as data: a batched ``cond`` would
+give each example a copy of it, and zeros to those that take the other branch.
 """
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
@@ -35,12 +41,45 @@ Arrays = Sequence[Array]
 Rule = Callable[..., Arrays]
 
 
-class Call(NamedTuple):
+@dataclass(frozen=True)
+class Call:
+    """The parameter of each primitive."""
+
     layout: Layout
+    packed_rows: bytes = field(repr=False)  # the table, in a form that can be hashed
     primals: int  # 1 for the activation, 2 for the product
     moving: tuple[int, ...] = ()
 
+    @classmethod
+    def of(cls, table: Table, primals: int, moving: tuple[int, ...] = ()) -> "Call":
+        return cls(table.layout, table.rows.tobytes(), primals, moving)
 
+    @property
+    def rows(self) -> np.ndarray:
+        return np.frombuffer(self.packed_rows, self.layout.dtype).reshape(self.layout.rows, -1)
+
+
+def why_no_kernel(*arrays: Array) -> str:
+    """Why the kernels cannot take these arrays, or nothing."""
+    for x in arrays:
+        if not all(isinstance(size, int) for size in x.shape):
+            return "its shapes are symbolic"
+        if not jax.typeof(x).sharding.mesh.empty:
+            return "none runs on a mesh of devices"
+    placed = [x for x in arrays if isinstance(x, jax.Array) and not isinstance(x, jax.core.Tracer)]
+    platforms = {device.platform for x in placed for device in x.devices()}
+    others = (platforms or {jax.default_backend()}) - {"cpu"}
+    return f"JAX has none on {others.pop()}" if others else ""
+
+
+@contextlib.contextmanager
+def usual_broadcasting() -> Iterator[None]:
+    """A user may forbid implicit promotion in their own code. The reference relies on it."""
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        yield
+
+
+@usual_broadcasting()
 def _plain_value(rows: Array, z: Array, *weight: Array, call: Call) -> Arrays:
     tiles = PLAIN.forward(z, Table(rows, call.layout), "reference")
     return [tiles @ weight[0] if weight else tiles]
@@ -86,7 +125,7 @@ def _kernel_pullback(rows: Array, *arrays: Array, call: Call) -> Arrays:
     return [gradients[n] for n in call.moving]
 
 
-def _output(rows: Array, z: Array, *others: Array, call: Call) -> Arrays:
+def _output(z: Array, *others: Array, call: Call) -> Arrays:
     is_product = call.primals == 2
     shape = (
         (*z.shape[:-1], others[0].shape[-1]) if is_product else tiled_shape(z.shape, call.layout)
@@ -94,95 +133,101 @@ def _output(rows: Array, z: Array, *others: Array, call: Call) -> Arrays:
     return [z.update(shape=shape, weak_type=False)]
 
 
-def _gradients(rows: Array, *arrays: Array, call: Call) -> Arrays:
+def _gradients(*arrays: Array, call: Call) -> Arrays:
     return [arrays[n].update(weak_type=False) for n in call.moving]
 
 
 def _batch(
-    primitive: Primitive, operands: Arrays, dims: Sequence[int | None], *, call: Call
+    primitive: Primitive, arrays: Arrays, dims: Sequence[int | None], *, call: Call
 ) -> tuple[Arrays, Sequence[int | None]]:
     """One call for the whole batch: of more examples if the weight is shared, else an ensemble."""
-    (rows, *arrays), (rows_dim, *dims) = operands, dims
-    if rows_dim is not None:  # a batched `cond` gives each example a copy of every constant
-        rows = jnp.moveaxis(rows, rows_dim, 0)[:1].sum(0)
-    if all(dim is None for dim in dims):
-        found = primitive.bind(rows, *arrays, call=call)
-        return found, [None] * len(found)
+    if primitive is pullback and call.moving == (0, 1) and dims[1] is None:
+        # The weight's gradient is one per example. On its own, XLA drops it if nothing uses it.
+        parts = [_batch(pullback, arrays, dims, call=replace(call, moving=(n,))) for n in (0, 1)]
+        return [found[0] for found, _ in parts], [axes[0] for _, axes in parts]
+
     size = next(x.shape[dim] for x, dim in zip(arrays, dims, strict=True) if dim is not None)
     weights = {1} if call.primals == 2 else set()
     if 1 in call.moving and primitive is tangent:
         weights.add(len(arrays) - 1)
-    stacked = [batching.bdim_at_front(x, dim, size) for x, dim in zip(arrays, dims, strict=True)]
+
+    def stacked(n: int) -> Array:
+        return batching.bdim_at_front(arrays[n], dims[n], size)
+
     if any(dims[n] is not None for n in weights) or (1 in call.moving and primitive is pullback):
-        found = primitive.bind(rows, *stacked, call=call)
+        found = primitive.bind(*map(stacked, range(len(arrays))), call=call)
         return found, [0] * len(found)
 
-    *leading, examples, _ = stacked[0].shape[1:]
-    merged = [
-        arrays[n]
-        if n in weights
-        else jnp.moveaxis(x, 0, -3).reshape(*leading, size * examples, x.shape[-1])
-        for n, x in enumerate(stacked)
-    ]
-    (out,) = primitive.bind(rows, *merged, call=call)
+    *leading, examples, _ = stacked(0).shape[1:]
+
+    def merged(n: int) -> Array:
+        x = jnp.moveaxis(stacked(n), 0, -3)
+        return x.reshape(*leading, size * examples, x.shape[-1])
+
+    operands = [x if n in weights else merged(n) for n, x in enumerate(arrays)]
+    (out,) = primitive.bind(*operands, call=call)
     return [out.reshape(*leading, size, examples, out.shape[-1])], [len(leading)]
 
 
-def _define(name: str, shapes: Rule, plain: Rule, kernel: Rule | None) -> Primitive:
+def _define(name: str, shapes: Rule, plain: Rule, kernel: Rule) -> Primitive:
     primitive = Primitive(f"fta_{name}")
     primitive.multiple_results = True
     primitive.def_abstract_eval(shapes)
-    eager = jax.jit(primitive.bind, static_argnames="call")
-    primitive.def_impl(jax.disable_jit(False)(eager))
     batching.primitive_batchers[primitive] = functools.partial(_batch, primitive)
+    compiled = {rule: jax.jit(rule, static_argnames="call") for rule in (plain, kernel)}
+
+    def run_eagerly(*operands: Array, call: Call) -> Arrays:
+        """Here the rows are an argument, so that new bounds compile nothing."""
+        rule = plain if why_no_kernel(*operands) else kernel
+        with jax.disable_jit(False), jax.transfer_guard_host_to_device("allow"):
+            return compiled[rule](call.rows, *operands, call=replace(call, packed_rows=b""))
 
     def differentiate(operands: Arrays, tangents: Arrays, *, call: Call) -> tuple[Arrays, Arrays]:
-        function = functools.partial(plain, operands[0], call=call)
-        return jax.jvp(function, list(operands[1:]), list(map(ad.instantiate_zeros, tangents[1:])))
+        function = functools.partial(plain, call.rows, call=call)
+        return jax.jvp(function, list(operands), list(map(ad.instantiate_zeros, tangents)))
 
-    def lower_for_cpu(ctx: mlir.LoweringRuleContext, *operands: Array, call: Call) -> Arrays:
-        function = kernel if kernel and private.may_hold_custom_call(ctx) else plain
-        return mlir.lower_fun(function)(ctx, *operands, call=call)
+    def lower(rule: Rule, ctx: mlir.LoweringRuleContext, *operands: Array, call: Call) -> Arrays:
+        rule = rule if private.may_hold_custom_call(ctx) else plain
+        return mlir.lower_fun(functools.partial(rule, call.rows, call=call))(ctx, *operands)
 
+    primitive.def_impl(run_eagerly)
     ad.primitive_jvps[primitive] = differentiate
-    mlir.register_lowering(primitive, mlir.lower_fun(plain))
-    mlir.register_lowering(primitive, lower_for_cpu, platform="cpu")
+    mlir.register_lowering(primitive, functools.partial(lower, plain))
+    mlir.register_lowering(primitive, functools.partial(lower, kernel), platform="cpu")
     return primitive
 
 
 value = _define("value", _output, _plain_value, _kernel_value)
-tangent = _define("tangent", _output, _plain_tangent, None)
+tangent = _define("tangent", _output, _plain_tangent, _plain_tangent)
 pullback = _define("pullback", _gradients, _plain_pullback, _kernel_pullback)
 
 
-def _linearise(operands: Arrays, tangents: Arrays, *, call: Call) -> tuple[Arrays, Arrays]:
-    moving = {n: x for n, x in enumerate(tangents[1:]) if not isinstance(x, ad.Zero)}
-    outputs, call = value.bind(*operands, call=call), call._replace(moving=tuple(moving))
+def _linearise(primals: Arrays, tangents: Arrays, *, call: Call) -> tuple[Arrays, Arrays]:
+    moving = {n: x for n, x in enumerate(tangents) if not isinstance(x, ad.Zero)}
+    outputs, call = value.bind(*primals, call=call), replace(call, moving=tuple(moving))
     if not moving:
         return outputs, [jnp.zeros_like(outputs[0])]
-    return outputs, tangent.bind(*operands, *moving.values(), call=call)
+    return outputs, tangent.bind(*primals, *moving.values(), call=call)
 
 
 def _transpose_tangent(grads: Arrays, *operands: Array, call: Call) -> Arrays:
-    fixed = operands[: 1 + call.primals]
-    found = pullback.bind(*fixed, *map(ad.instantiate_zeros, grads), call=call)
-    is_linear = map(ad.is_undefined_primal, operands[len(fixed) :])
-    return [None] * len(fixed) + [
+    primals = operands[: call.primals]
+    found = pullback.bind(*primals, *map(ad.instantiate_zeros, grads), call=call)
+    is_linear = map(ad.is_undefined_primal, operands[call.primals :])
+    return [None] * call.primals + [
         x if keep else None for x, keep in zip(found, is_linear, strict=True)
     ]
 
 
 def _transpose_pullback(changes: Arrays, *operands: Array, call: Call) -> Arrays:
-    fixed = operands[:-1]
-    return [None] * len(fixed) + list(
-        tangent.bind(*fixed, *map(ad.instantiate_zeros, changes), call=call)
-    )
+    found = tangent.bind(*operands[:-1], *map(ad.instantiate_zeros, changes), call=call)
+    return [None] * call.primals + list(found)
 
 
-def _transpose_value(grads: Arrays, rows: Array, z: Array, weight: Array, *, call: Call) -> Arrays:
+def _transpose_value(grads: Arrays, z: Array, weight: Array, *, call: Call) -> Arrays:
     """The product is linear in its weight."""
     zeros, grad = jnp.zeros(weight.aval.shape, z.dtype), ad.instantiate_zeros(grads[0])
-    return [None, None, *pullback.bind(rows, z, zeros, grad, call=call._replace(moving=(1,)))]
+    return [None, *pullback.bind(z, zeros, grad, call=replace(call, moving=(1,)))]
 
 
 ad.primitive_jvps[value] = _linearise

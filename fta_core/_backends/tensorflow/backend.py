@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import tensorflow as tf
 
-from ..._arrays import cast, working
+from ..._arrays import add_bias, working
 from ..._kernels.cpu import loader
 from ..._kernels.cpu.launch import NUMPY_HOST
 from ..._kernels.interface import ActivationKernels, Gradients, LinearKernels, Wanted
@@ -29,7 +29,7 @@ class _Activation:
 
 class _Linear:
     def forward(self, z: Array, weight: Array, bias: Array | None, table: Table) -> Array:
-        return _plus(through_kernels(product, table, z, weight)[0], bias)
+        return add_bias(xp, through_kernels(product, table, z, weight)[0], bias)
 
     def backward(
         self, z: Array, weight: Array, grad: Array, table: Table, wanted: Wanted
@@ -40,24 +40,22 @@ class _Linear:
         return Gradients(dz, dw, None)
 
 
-def _plus(out: Array, bias: Array | None) -> Array:
-    return out if bias is None else out + cast(xp, bias, out.dtype)
-
-
-def _obstacle(z: Array) -> str:
+def _why_no_kernel(*arrays: Array) -> str:
     if not private.CAN_TELL_MODES:
         return "this version of TensorFlow does not tell what is recording"
     if tf.executing_eagerly():
-        return "" if "CPU" in z.device else f"TensorFlow has none on {z.device}"
+        elsewhere = [x.device for x in arrays if "CPU" not in x.device]
+        return f"TensorFlow has none on {elsewhere[0]}" if elsewhere else ""
     if not tf.compat.v1.executing_eagerly_outside_functions():
         return "a TensorFlow 1 graph would have to hold the callback"
     if private.is_under_xla():
         return "XLA compiles the reference in its place"
-    if any(
-        not d.name.startswith(("/device", "/job:localhost"))
-        for d in tf.config.list_logical_devices()
-    ):
+    devices = tf.config.list_logical_devices()
+    if any(not device.name.startswith(("/device", "/job:localhost")) for device in devices):
         return "a cluster's workers could not call back into this process"
+    # A new operation shows the device that the caller has asked for, if any.
+    if any(device.device_type != "CPU" for device in devices) and "CPU" not in tf.no_op().device:
+        return "this graph will run on an accelerator, where TensorFlow has none"
     return ""
 
 
@@ -87,14 +85,14 @@ class TensorFlowBackend(Backend):
         return tf.executing_eagerly() and "CPU" in x.device
 
     def activation_kernels(self, z: Array, grad: Array, table: Table) -> ActivationKernels | str:
-        found = _obstacle(z) or loader.activation(NUMPY_HOST)
+        found = _why_no_kernel(z, grad) or loader.activation(NUMPY_HOST)
         return found if isinstance(found, str) else _Activation()
 
     def linear_kernels(
         self, z: Array, weight: Array, table: Table, impl: Impl
     ) -> LinearKernels | str:
         *sizes, n = (LARGE if size is None else size for size in (*z.shape, weight.shape[-1]))
-        found = _obstacle(z) or loader.linear(
+        found = _why_no_kernel(z, weight) or loader.linear(
             NUMPY_HOST, table.layout, tuple(sizes), n, working(weight), impl
         )
         return found if isinstance(found, str) else _Linear()
@@ -117,7 +115,7 @@ class TensorFlowBackend(Backend):
             z,
             weight,
         )
-        return _plus(out, bias)
+        return add_bias(xp, out, bias)
 
 
 TENSORFLOW = TensorFlowBackend(xp)

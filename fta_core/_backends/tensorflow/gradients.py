@@ -47,7 +47,12 @@ def paired(
         outputs = compute(*inputs)
         return outputs, lambda *incoming: gradient(*inputs, *map(tf.convert_to_tensor, incoming))
 
-    return call(*inputs)
+    if tf.executing_eagerly():
+        return call(*inputs)
+    # The gradient of a branch can use only that branch's own tensors, and not those around it.
+    outputs = call(*map(tf.identity, inputs))
+    private.free_gradient_with_its_graph(outputs[0].op)
+    return outputs
 
 
 def through_kernels(step: twins.Step, table: Table, *arrays: Array) -> Sequence[Array]:

@@ -1,5 +1,6 @@
 """Every private interface of TensorFlow in this library. Without them, the reference runs."""
 
+import weakref
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
@@ -13,6 +14,33 @@ try:
     CAN_TELL_MODES = True
 except (ImportError, AttributeError):
     CAN_TELL_MODES = False
+
+try:
+    from tensorflow.python.framework.ops import gradient_registry
+
+    _GRADIENTS = gradient_registry._registry
+except (ImportError, AttributeError):
+    _GRADIENTS = {}
+
+
+def free_gradient_with_its_graph(operation: tf.Operation) -> None:
+    """Hand the gradient that `tf.custom_gradient` made for this operation over to its graph.
+
+    It registers one for good at each trace, which keeps the graph alive, and so its variables.
+    """
+    attributes = operation.node_def.attr
+    name = attributes["_gradient_op_type"].s.decode() if "_gradient_op_type" in attributes else ""
+    if "type" not in (entry := _GRADIENTS.get(name, {})):
+        return
+    gradient, graph = entry["type"], operation.graph
+    entry["type"] = weakref.proxy(gradient)
+    weakref.finalize(gradient, _GRADIENTS.pop, name, None)
+    # The graphs around it hold it too: a branch can be made again from the function that has it.
+    while True:
+        graph.fta_gradients = [*getattr(graph, "fta_gradients", ()), gradient]
+        graph = getattr(graph, "outer_graph", None)
+        if graph is None or not graph.building_function:
+            return
 
 
 def have_tangents(tensors: Sequence[tf.Tensor]) -> bool:

@@ -7,11 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..._kernels.storage import check_storage
 from ..._spec import Spec
 from ..._table import Layout, Table
 from ..._types import Array, Impl
 from ..generic import IN_GRAPHS, Backend
-from . import linear, position
+from . import linear, position, private
 from .activation import Differentiable
 from .direct import WORKING_TYPE
 from .modes import Mode, is_watched, mode_of
@@ -49,10 +50,15 @@ class TorchBackend(Differentiable, Backend):
         return torch.get_default_dtype()
 
     def product_type(self, z: Tensor, weight: Tensor) -> torch.dtype:
+        if mode_of(weight) is Mode.EAGER:
+            check_storage(weight)  # torch's cast to this type would not
         return torch.promote_types(z.dtype, weight.dtype)
 
     def device(self, z: Tensor) -> torch.device:
         return z.device
+
+    def move_input_axes(self, z: Tensor, source: Array, target: Array) -> Tensor:
+        return z.movedim(source, target)  # `vmap` has no rule for its alias, moveaxis
 
     def moveaxis(self, out: Tensor, source: Array, target: Array, like: Tensor) -> Tensor:
         out = out.movedim(source, target)
@@ -81,7 +87,8 @@ class TorchBackend(Differentiable, Backend):
         dtype = WORKING_TYPE[z.dtype]
         if is_watched(z):
             if not torch.compiler.is_dynamo_compiling():
-                return self.upload(spec.table(dtype), z)
+                with private.unseen_by_export(z):
+                    return self.upload(spec.table(dtype), z)
             from . import constants
 
             rows, layout = constants.table(spec.to_bytes(), dtype)

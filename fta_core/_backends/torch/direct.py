@@ -1,7 +1,9 @@
 """The operations on tensors that hold data, with no autograd around them."""
 
 import ctypes
+import functools
 import importlib
+import importlib.util
 import sys
 
 import array_api_compat.torch as xp
@@ -41,7 +43,14 @@ DIRECT = Direct(xp)
 
 
 def triton_kernels(z: Tensor, grad: Tensor, table: Table) -> ActivationKernels | str:
+    if not has_triton():
+        return "Triton is not installed"  # as is usual on Windows, so there is nothing to warn of
     return probe.activation(f"Triton kernels on {z.device}", load_triton, xp, z, grad, table)
+
+
+@functools.cache
+def has_triton() -> bool:
+    return importlib.util.find_spec("triton") is not None
 
 
 def load_triton() -> ActivationKernels:

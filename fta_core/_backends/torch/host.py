@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ..._kernels.cpu.launch import LEAST_SHARED, Compiled, Host, aligned
+from ..._kernels.storage import check_storage
 from ..._types import Shape
 from . import private
 
@@ -38,6 +39,7 @@ class TorchHost(Host):
     def contiguous(self, x: Tensor, dtype: str) -> tuple[Tensor, int]:
         if not x.is_cpu:
             raise ValueError(f"z is on the CPU, but another array is on {x.device}")
+        check_storage(x)
         is_plain = x.dtype is _DTYPES[dtype] and x.is_contiguous() and not x.is_neg()
         if is_plain and (address := x.data_ptr()):
             return x, address

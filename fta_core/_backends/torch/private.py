@@ -3,6 +3,7 @@
 None is needed. If torch drops one, calls take a slower way to the same result.
 """
 
+import contextlib
 import ctypes
 from collections.abc import Callable
 from typing import Any
@@ -34,6 +35,18 @@ def dynamo_is_exporting() -> bool:
         return bool(torch._dynamo.symbolic_convert.InstructionTranslator.current_tx().export)
     except AttributeError:
         return False
+
+
+def unseen_by_export(z: torch.Tensor) -> contextlib.AbstractContextManager[object]:
+    """A context in which a new tensor becomes a constant on z's device.
+
+    Otherwise `torch.export` keeps it on the CPU, and the program copies it over at every call.
+    """
+    disable = getattr(torch.utils._python_dispatch, "_disable_current_modes", None)
+    is_real = z.is_meta or (not z.is_cpu and torch.accelerator.is_available())
+    if disable and is_real and torch.compiler.is_exporting():
+        return disable()
+    return contextlib.nullcontext()
 
 
 def is_counting_flops() -> bool:

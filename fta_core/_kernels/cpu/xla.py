@@ -5,7 +5,9 @@ a compiled program stays valid in another process. The handler reads XLA's struc
 at the offsets of ``xla/ffi/api/c_api.h``, which only ever grow within a major version.
 """
 
+import ctypes
 import functools
+import sys
 from collections.abc import Callable
 
 import numba
@@ -28,12 +30,9 @@ BUFFER_DATA, ARRAY_DATA = 3, 2
 EXTENSION_TYPE, METADATA, METADATA_TYPE, VERSION = 1, 3, 1, 3
 DESTROY_ERROR, SCHEDULE = 8, 17  # functions of the API
 
-HOLDERS, WORKING, KERNEL, JOB = range(4)  # in the block that the threads of a call share
+HOLDERS, WORKING, KERNEL, FREE, JOB = range(5)  # in the block that the threads of a call share
 
 _WORD = ir.IntType(64)
-_malloc = numba.types.ExternalFunction("malloc", numba.int64(numba.int64))
-_free = numba.types.ExternalFunction("free", numba.void(numba.int64))
-_yield = numba.types.ExternalFunction("sched_yield", numba.int32())
 
 
 @intrinsic
@@ -60,7 +59,7 @@ def _call(context: Context, function: numba.types.Type, argument: numba.types.Ty
 @helper
 def _release(block: int) -> None:
     if fetch_add(_words(block + 8 * HOLDERS), -1) == 1:
-        _free(block)
+        _call(_words(block)[FREE], block)
 
 
 def _help(block: int) -> None:
@@ -82,7 +81,9 @@ def _recruit(frame: Integers, task: int, block: int) -> None:
         _release(block)
 
 
-def _handle(frame: Integers, kernel: int, task: int, version: int) -> None:
+def _handle(
+    frame: Integers, kernel: int, task: int, version: int, malloc: int, free: int, give_way: int
+) -> None:
     extension = _words(frame[EXTENSION])
     if frame[EXTENSION] and extension[EXTENSION_TYPE] & 0xFFFFFFFF == METADATA_TYPE:
         _words(extension[METADATA])[VERSION] = version
@@ -90,9 +91,9 @@ def _handle(frame: Integers, kernel: int, task: int, version: int) -> None:
     plan = _words(_words(_words(frame[ATTRIBUTES + ATTRIBUTE_ITEMS])[0])[ARRAY_DATA])
     threads, length = plan[0], plan[1]
     # On the heap, since waiting for a thread that has not started could wait for ever.
-    block = _malloc(8 * (JOB + length))
+    block = _call(malloc, 8 * (JOB + length))
     shared = _words(block)
-    shared[HOLDERS], shared[WORKING], shared[KERNEL] = threads, 0, kernel
+    shared[HOLDERS], shared[WORKING], shared[KERNEL], shared[FREE] = threads, 0, kernel, free
     for n in range(length):
         shared[JOB + n] = plan[2 + n]
     place = 2 + length
@@ -105,7 +106,7 @@ def _handle(frame: Integers, kernel: int, task: int, version: int) -> None:
         _recruit(frame, task, block)
     _call(kernel, block + 8 * JOB)
     while fetch_add(_words(block + 8 * WORKING), 0):
-        _yield()
+        _call(give_way, 0)
     _release(block)
 
 
@@ -122,19 +123,31 @@ def _common() -> tuple["numba.core.ccallback.CFunc", "numba.core.ccallback.CFunc
     word, words = numba.int64, numba.types.CPointer(numba.int64)
     for function in _handle, _help:
         function.__qualname__ = f"{function.__name__}_{STAMP}"
-    return c_function(numba.void(words, word, word, word), _handle), c_function(
-        numba.void(word), _help
-    )
+    return c_function(numba.void(words, *[word] * 6), _handle), c_function(numba.void(word), _help)
+
+
+def _system_functions() -> list[int]:
+    """The addresses of the functions that allocate, free, and let another thread run.
+
+    If one is missing, this raises. Were it linked by name, LLVM would abort the process.
+    """
+    if sys.platform == "win32":
+        library, give_way = ctypes.CDLL("ucrtbase"), ctypes.CDLL("kernel32").SwitchToThread
+    else:
+        library, give_way = ctypes.CDLL(None), ctypes.CDLL(None).sched_yield
+    functions = library.malloc, library.free, give_way
+    return [ctypes.cast(function, ctypes.c_void_p).value or 0 for function in functions]
 
 
 def handler(kernel: Compiled, minor_version: int) -> Callable[[int], int]:
     """A ctypes function for XLA to call. Keep it alive for as long as that may happen."""
     (common, helping), version = _common(), minor_version << 32 | MAJOR_VERSION
     handle, address, task = common.ctypes, kernel.address, helping.address
+    malloc, free, give_way = _system_functions()
 
     @numba.cfunc(numba.int64(numba.types.CPointer(numba.int64)))
     def for_this_kernel(frame: Integers) -> int:
-        handle(frame, address, task, version)
+        handle(frame, address, task, version, malloc, free, give_way)
         return 0  # no error
 
     vars(for_this_kernel.ctypes)["keep_alive"] = for_this_kernel

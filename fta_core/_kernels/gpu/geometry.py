@@ -15,9 +15,14 @@ def forward_blocks(outputs: int, itemsize: int, layout: Layout) -> int:
     That length is a whole number of tables, so a thread meets the same tiles at every step, and
     loads their edges once.
     """
-    block, period = THREADS * STORE // itemsize, layout.k * layout.rows
-    needed, unit = -(-outputs // block), period // math.gcd(period, block)
+    block = THREADS * STORE // itemsize
+    needed, unit = -(-outputs // block), shortest_pass(itemsize, layout) // block
     return int(min(needed, -(-needed // (STEPS * unit)) * unit))
+
+
+def shortest_pass(itemsize: int, layout: Layout) -> int:
+    """The fewest outputs that are whole blocks and whole tables. Up to this, one step does all."""
+    return math.lcm(THREADS * STORE // itemsize, layout.k * layout.rows)
 
 
 def backward_blocks(inputs: int) -> int:

@@ -8,6 +8,7 @@ from torch import Tensor
 from ... import _reference, _table
 from ..._table import Layout, Table
 from ..interface import tiled_shape
+from ..storage import check_storage
 from . import geometry
 from .checks import check_arrays
 
@@ -111,7 +112,7 @@ def forward(z: Tensor, table: Table) -> Tensor:
     if blocks := geometry.forward_blocks(out.numel(), size, table.layout):
         with torch.cuda.device(z.device):
             forward_kernel[(blocks,)](
-                inputs=_plain(z), rows=table.rows.contiguous(), out=out, count=z.numel(),
+                inputs=_plain(z), rows=_plain(table.rows), out=out, count=z.numel(),
                 BLOCK=geometry.THREADS * geometry.STORE // size,
                 **constants(table.layout), **OPTIONS,
             )  # fmt: skip
@@ -124,7 +125,7 @@ def backward(z: Tensor, grad: Tensor, table: Table) -> Tensor:
     if blocks := geometry.backward_blocks(z.numel()):
         with torch.cuda.device(z.device):
             backward_kernel[(blocks,)](
-                inputs=_plain(z), grad=_plain(grad), rows=table.rows.contiguous(), out=out,
+                inputs=_plain(z), grad=_plain(grad), rows=_plain(table.rows), out=out,
                 count=z.numel(), WIDTH=table.layout.width, BLOCK=geometry.THREADS,
                 **constants(table.layout), **OPTIONS,
             )  # fmt: skip
@@ -132,4 +133,5 @@ def backward(z: Tensor, grad: Tensor, table: Table) -> Tensor:
 
 
 def _plain(x: Tensor) -> Tensor:
+    check_storage(x)
     return x.detach().resolve_neg().contiguous()

@@ -1,0 +1,50 @@
+"""Bring one array or table of any library into NumPy."""
+
+import sys
+
+import numpy as np
+
+from . import _frames
+from ._types import Array
+
+_IRREGULAR = (
+    ("numpy.ma", "MaskedArray", "it would lose its mask, so pass z.filled(np.nan)"),
+    ("scipy.sparse", "sparray", "FTA tiles zeros too, so pass z.toarray()"),
+    ("scipy.sparse", "spmatrix", "FTA tiles zeros too, so pass z.toarray()"),
+    ("tensorflow", "SparseTensor", "FTA tiles zeros too, so pass tf.sparse.to_dense(z)"),
+    ("tensorflow", "RaggedTensor", "pass z.flat_values, or use tf.ragged.map_flat_values"),
+    ("tensorflow.data", "Dataset", "apply FTA to each batch, with dataset.map"),
+)
+
+
+def is_instance(x: object, module: str, *names: str) -> bool:
+    """`isinstance`, without importing: a library that is not loaded cannot have made x."""
+    library, *inner = module.split(".")
+    found = sys.modules.get(library)
+    for part in inner:
+        found = vars(found).get(part) if found else None  # getattr could import it
+    return any(isinstance(x, getattr(found, name, ())) for name in names)
+
+
+def to_numpy(z: Array) -> np.ndarray:
+    """Any library's array, from any device. A table's missing values become NaN."""
+    if is_instance(z, "keras", "Variable"):
+        return to_numpy(z.value)
+    if is_instance(z, "torch", "Tensor"):
+        z = z.resolve_neg()
+        return (z.float() if str(z.dtype) == "torch.bfloat16" else z).numpy(force=True)
+    if is_instance(z, "cupy", "ndarray"):
+        return z.get()
+    if is_instance(z, "dask.array", "Array"):
+        return to_numpy(z.compute())
+    if (frame := _frames.as_frame(z)) is not None:
+        matrix = _frames.to_matrix(frame)
+        return matrix[:, 0] if _frames.is_column(z) else matrix
+    refuse_irregular(z)
+    return np.asarray(z)
+
+
+def refuse_irregular(z: object) -> None:
+    for module, name, remedy in _IRREGULAR:
+        if is_instance(z, module, name):
+            raise TypeError(f"{module}'s {type(z).__name__} is no plain, dense array: {remedy}")
