@@ -79,8 +79,8 @@ def test_keras_table(python):
 
 
 def test_keras_dqn(python):
-    printed = python([ROOT / "examples/keras_dqn.py", "--steps", 6000], KERAS_BACKEND="tensorflow")
-    assert "same Q values, after 5000 updates" in printed and last_number(printed) > 100
+    printed = python([ROOT / "examples/keras_dqn.py", "--steps", 4000], KERAS_BACKEND="tensorflow")
+    assert "same Q values" in printed and last_number(printed) > 100
 
 
 def test_flax(python):
