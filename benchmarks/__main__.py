@@ -3,7 +3,7 @@
 import argparse
 import os
 
-from . import activation, bypasses, dqn, edges, fused, in_jax, tables, training
+from . import activation, against_relu, bypasses, dqn, edges, fused, in_jax, paths, tables, training
 from .measure import isolated, markdown
 
 SUITES = {
@@ -17,7 +17,11 @@ SUITES = {
     "fused": fused.speed,
     "fused-memory": fused.memory,
     "tiles": fused.against_tiles,
-    "crossover": fused.crossover,
+    "relu": against_relu.in_torch,
+    "survey-torch": against_relu.survey_torch,
+    "survey-jax": against_relu.survey_jax,
+    "survey-tensorflow": against_relu.survey_tensorflow,
+    "paths": paths.speed,
     "edges": edges.in_torch,
     "edges-tensorflow": edges.on_tensorflow,
     "edges-jax": edges.on_jax,

@@ -72,18 +72,6 @@ def against_tiles() -> Rows:
     return rows
 
 
-def crossover() -> Rows:
-    """batch 256, d 128: k, eta in tiles, out; µs"""
-    shapes = (4, 1), (6, 1), (8, 1), (20, 3), (20, 5), (20, 9)
-    return {
-        f"{k}, {eta}, {out}": race(
-            steps(256, 128, k, out, eta, peer=False), rounds=15, seconds=0.03
-        )
-        for out in (4, 16, 32, 256)
-        for k, eta in shapes
-    }
-
-
 def in_keras() -> Rows:
     """TensorFlow graph: batch, d, k, out; µs"""
     import keras

@@ -33,7 +33,12 @@ def fta(
     with backend.scope(z):
         z = backend.floating(z)
         inputs = features_last(backend, z, spec, axis)
-        out = backend.forward(inputs, backend.table(spec, z), impl)
+        table = backend.table(spec, z)
+        if inputs is not z and z.ndim > 1 and flatten and spec.copies == 1:
+            out = backend.forward_on_axis(z, check_axis(axis, z.ndim), table, impl)
+            if out is not None:
+                return out
+        out = backend.forward(inputs, table, impl)
         if inputs is z and flatten:
             return out
         return _restore(backend, out, z, spec.copies * spec.tiles, axis, flatten)

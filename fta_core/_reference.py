@@ -11,6 +11,7 @@ from typing import NamedTuple
 from ._types import Array, Namespace
 
 PAPER, CONTINUOUS, ONE_HOT = range(3)  # TA with closed tiles is PAPER at η = 0
+ACTIVE = 1e-5  # the least |output| that a diagnosis counts as active
 
 
 class Tiles(NamedTuple):
@@ -49,6 +50,13 @@ def times_slopes(xp: Namespace, z: Array, t: Tiles, factor: Array) -> Array:
     else:
         on_ramp = d <= t.eta
     return xp.where(on_ramp & (d > 0.0), xp.where(z < t.left, factor, -factor), 0.0)
+
+
+def roles(xp: Namespace, z: Array, t: Tiles) -> tuple[Array, Array, Array, Array]:
+    """For a diagnosis: each tile's value, and whether it holds z, is active and has a slope."""
+    value, slope = values(xp, z, t), times_slopes(xp, z, t, xp.ones_like(z))
+    holds = values(xp, z, t._replace(ramp=ONE_HOT, eta=0.0)) == 1.0
+    return value, holds, (value > ACTIVE) | (value < -ACTIVE), slope != 0.0
 
 
 def overflow(xp: Namespace, z: Array, low: Array, high: Array) -> Array:

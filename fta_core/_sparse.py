@@ -4,15 +4,16 @@ from . import _reference
 from ._activation import features_last
 from ._arrays import cast, shape
 from ._backends.generic import Backend
+from ._backends.operations import choose
 from ._backends.registry import backend_of
 from ._plain import by_row, like_input
 from ._reference import Tiles
 from ._spec import Tilings, as_spec
 from ._table import EDGES, ORIGIN, SCALE, Table, all_tiles, window_start
-from ._types import Array
+from ._types import Array, Impl
 
 
-def fta_sparse(z: Array, tiling: Tilings) -> tuple[Array, Array]:
+def fta_sparse(z: Array, tiling: Tilings, impl: Impl = "auto") -> tuple[Array, Array]:
     """``fta(z, tiling)`` as column indices and values, each ``(…, d·tiling.max_active)``.
 
     Indices rise strictly along the last axis, and every column left out is 0. Some values are 0
@@ -26,6 +27,9 @@ def fta_sparse(z: Array, tiling: Tilings) -> tuple[Array, Array]:
     with backend.scope(z):
         xp, z = backend.xp, backend.floating(z)
         inputs, table = features_last(backend, z, spec, -1), backend.table(spec, z)
+        if kernels := choose(impl, backend.sparse_kernels, inputs):
+            indices, values = kernels.sparse(inputs, table)
+            return indices, cast(xp, values, z.dtype)
         x, width = by_row(xp, inputs, table, 1), table.layout.width
         j, tiles = windows(backend, x, table)
         columns = inputs.shape[-1] * spec.tiles if isinstance(inputs.shape[-1], int) else 0

@@ -1,7 +1,7 @@
 """What a layer computes: its tilings, whether they are hard, and the tables made from them."""
 
 import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -77,8 +77,7 @@ class Spec:
         return self._tables[dtype]
 
     @functools.cached_property
-    def _tables(self) -> dict[Hashable, Table]:
-        """By type. Backends add their copies, by type and device, to be freed with the rest."""
+    def _tables(self) -> dict[str, Table]:
         return _recent_tables(self._packed)
 
     def to_bytes(self) -> bytes:
@@ -123,7 +122,7 @@ def as_spec(tiling: Tilings) -> Spec:
 
 
 @functools.lru_cache(maxsize=256)
-def _recent_tables(packed: bytes) -> dict[Hashable, Table]:
+def _recent_tables(packed: bytes) -> dict[str, Table]:
     """Equal specs share their tables, so a call with a bare `Tiling` does not build them anew."""
     return {}
 

@@ -52,7 +52,7 @@ def functions(xp, rng, impl):
         "ta": lambda z, w: z * fold(core.ta(z, on_axis, "left", axis, False, impl), w),
         "fta_vjp": lambda z, w: core.fta_vjp(z, tiled(z * w[0, 0]), on_axis, axis, False, impl),
         "overflow": lambda z, w: fold(core.overflow(z, on_axis, axis, False), w),
-        "fta_sparse": lambda z, w: z * xp.sum(core.fta_sparse(z, tiling)[1][..., 1::2]) / 9,
+        "fta_sparse": lambda z, w: z * xp.sum(core.fta_sparse(z, tiling, impl)[1][..., 1::2]) / 9,
         "fta_linear": lambda z, w: core.fta_linear(z, wide(w), w[1], tiling, impl),
         "fta_matmul": ensemble,
         "fta_matmul_vjp": product_vjp,

@@ -61,7 +61,7 @@ def test_a_fault_in_the_later_stores_is_found_before_an_input_reaches_them(monke
 def test_no_triton_is_no_cause_for_a_warning(monkeypatch):
     monkeypatch.setattr(direct, "has_triton", direct.has_triton.__wrapped__)
     monkeypatch.setitem(sys.modules, "triton", None)
-    assert direct.triton_kernels(None, None, None) == "Triton is not installed"
+    assert direct.triton_kernels(None, None, None).reason == "Triton is not installed"
 
 
 def test_faulty_triton_kernels(python):
@@ -104,7 +104,7 @@ def test_cupy_on_rocm_takes_the_reference(monkeypatch):
     gpu = types.SimpleNamespace(id=0)
     z = types.SimpleNamespace(dtype="float32", itemsize=4, shape=(1,), device=gpu)
     with pytest.warns(RuntimeWarning, match="ROCm"):
-        assert "ROCm" in backend.CUPY.activation_kernels(z, z, Spec(T).table("float32"))
+        assert "ROCm" in backend.CUPY.activation_kernels(z, z, Spec(T).table("float32")).reason
 
 
 def test_cupy_multiplies_bfloat16_in_float32():

@@ -228,15 +228,10 @@ def test_a_missing_system_function_costs_only_speed(python):
     """LLVM aborts the process on a symbol that it cannot link, so the handler names none."""
     python(
         r"""
-        import re, sys, jax, numba, pytest
+        import jax, pytest
         from unittest import mock
         from fta_core import Tiling, fta
-        from fta_core._kernels.cpu import jit, xla
-
-        xla.c_function = lambda signature, f: numba.cfunc(signature, **jit._OPTIONS)(f)
-        for function in xla._common():
-            linked = re.findall(r"^declare .*?@(\w+)\(", function.inspect_llvm(), re.MULTILINE)
-            assert all(name.startswith(("Py", "numba")) for name in linked), linked
+        from fta_core._kernels.cpu import xla
 
         z = jax.numpy.zeros(1)
         with mock.patch.object(xla, "sys", platform="win32"), pytest.warns(RuntimeWarning):

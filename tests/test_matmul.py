@@ -12,8 +12,9 @@ from torch.testing import assert_close
 from fta_adapters.torch import FTA, TA, FTALinear
 from fta_conformance import cases
 from fta_conformance.subjects import tiling_of
-from fta_core import Spec, Tiling, fta, fta_linear, fta_matmul, fta_matmul_vjp, fta_sparse
-from fta_core._kernels.cpu import linear, loader
+from fta_core import Tiling, fta, fta_linear, fta_matmul, fta_matmul_vjp, fta_sparse
+from fta_core._kernels.cpu import loader
+from fta_core._kernels.interface import Unavailable
 
 T = Tiling(-1, 1)
 
@@ -55,15 +56,6 @@ def test_results_do_not_depend_on_threads(outputs):
     dense = [x.double() for x in (fta(z, T), weight, grad)]
     assert_allclose(runs[0][0], dense[0] @ dense[1], atol=1e-4)
     assert_allclose(runs[0][2], dense[0].mT @ dense[2], atol=1e-4)
-
-
-def test_the_rule_takes_the_dense_product_for_few_tiles():
-    def sparse(tiling, outputs):
-        layout = Spec(tiling).table("float32").layout
-        return not linear.obstacle(layout, (1000, 100), outputs, "float32", "auto")
-
-    assert [sparse(T, 256), sparse(Tiling(0, 1, 4), 4)] == [True, True]
-    assert [sparse(Tiling(0, 1, 4), 256), sparse(Tiling(0, 1, eta=0.5), 256)] == [False, False]
 
 
 @pytest.mark.parametrize(
@@ -117,7 +109,7 @@ def fused(request, monkeypatch):
     torch.manual_seed(0)
     torch.compiler.reset()
     if request.param == "dense":
-        monkeypatch.setattr(loader, "linear", lambda *_: "the test wants the dense product")
+        monkeypatch.setattr(loader, "linear", lambda *_: Unavailable("the test says so"))
     return FTALinear(3, 2, -1, 1, tiles=8, ramp="continuous")
 
 

@@ -13,6 +13,7 @@ from torch.testing import assert_close
 from fta_adapters.torch import FTALinear
 from fta_core import Tiling, fta, fta_linear, fta_matmul_vjp
 from fta_core._kernels.cpu import loader
+from fta_core._kernels.interface import Unavailable
 
 T = Tiling(-1, 1)
 
@@ -20,7 +21,7 @@ T = Tiling(-1, 1)
 @pytest.fixture(params=["kernels", "any device"])
 def layers(request, monkeypatch):
     if request.param != "kernels":
-        monkeypatch.setattr(loader, "linear", lambda *_: "as on a GPU")
+        monkeypatch.setattr(loader, "linear", lambda *_: Unavailable("as on a GPU"))
     torch.manual_seed(0)
     dense = FTALinear(3, 2, tiling=T, dtype=torch.float64)
     sparse = copy.deepcopy(dense)

@@ -66,12 +66,16 @@ class FTATransformer(TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         z = self._validated(X, reset=False)
         dtype, z = z.dtype, z.astype(np.promote_types(z.dtype, self.dtype_), copy=False)
-        if self.edges_ is not None:
-            z = tile_position(z, self.edges_, gaps=self.gaps_)
         if not self.sparse_output:
-            return fta(z, self._tiling).astype(dtype, copy=False)
-        columns, values = fta_sparse(z, self._tiling)
+            return fta(self._positions(z), self._tiling).astype(dtype, copy=False)
+        return self._sparse_tiles(z, dtype)
+
+    def _positions(self, z: np.ndarray) -> np.ndarray:
+        return z if self.edges_ is None else tile_position(z, self.edges_, gaps=self.gaps_)
+
+    def _sparse_tiles(self, z: np.ndarray, dtype: np.dtype) -> sparse.csr_matrix | sparse.csr_array:
         shape = len(z), z.shape[1] * self._tiling.tiles
+        columns, values = fta_sparse(self._positions(z), self._tiling)
         # Many estimators take only 32-bit indices, and a sparse array keeps the type it is given.
         index = np.int32 if max(columns.size, *shape) < 2**31 else np.int64
         starts = np.arange(len(z) + 1, dtype=index) * columns.shape[1]

@@ -195,6 +195,8 @@ def fixed() -> list[Case]:
     for tilings, dtype in ((SMOOTH,), "float32"), ((OWN, USUAL), "bfloat16"), ((OWN,), "float64"):
         cases += [shaped(tilings, (2, 25, 3), dtype, form=form) for form in ("sparse", "overflow")]
     cases.append(shaped((OWN,), (2, 3, 25), "float32", axis=1, flatten=False, form="overflow"))
+    for tilings, closed in ((SMOOTH,), None), ((OWN,), None), ((USUAL,), "left"):  # whole planes
+        cases.append(shaped(tilings, (2, 3, 3, 7), "float32", axis=1, closed=closed))
     return cases + products() + positions()
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from fta_core._backends.numpy import NUMPY
 from fta_core._kernels import probe
 from fta_core._kernels.gpu import cuda
-from fta_core._kernels.interface import ActivationKernels
+from fta_core._kernels.interface import ActivationKernels, Unavailable
 from fta_core._table import Table
 
 from .cases import Case
@@ -20,14 +20,14 @@ from .libraries import Subject, Torch, need
 from .subjects import core
 
 
-def cuda_kernels(z: np.ndarray, grad: np.ndarray, table: Table) -> ActivationKernels | str:
+def cuda_kernels(z: np.ndarray, grad: np.ndarray, table: Table) -> ActivationKernels | Unavailable:
     return probe.activation(
         "CUDA kernels", lambda: cuda.Activation(HostDevice()), np, z, grad, table
     )
 
 
-def _no_sparse_product(*_: object) -> str:
-    return "the fused product has none on a GPU"
+def _no_sparse_product(*_: object) -> Unavailable:
+    return Unavailable("the fused product has none on a GPU")
 
 
 def cuda_on_host(case: Case) -> Subject:

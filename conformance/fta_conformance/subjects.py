@@ -32,7 +32,7 @@ def core(case: Case, impl: fta_core.Impl = "auto") -> Subject:
         pair = fta_core.fta_matmul, fta_core.fta_matmul_vjp
         return Subject(*(partial(f, tiling=tiling, impl=impl) for f in pair))
     if case.form == "sparse":
-        return Subject(partial(fta_core.fta_sparse, tiling=tiling))
+        return Subject(partial(fta_core.fta_sparse, tiling=tiling, impl=impl))
     options = dict(tiling=tiling, axis=case.axis, flatten=case.flatten)
     if case.form == "overflow":
         return Subject(partial(fta_core.overflow, **options))

@@ -31,7 +31,7 @@ class Target(NamedTuple):
         """Whether the call exists here. Layers always flatten, and have no ensembles."""
         if self.subject is layer and case.weight and len(case.shape) == 1:
             return False
-        if case.form == "position" and self.name in ("numpy-kernel", "torch-kernel"):
+        if case.form in ("position", "sparse") and self.name in ("numpy-kernel", "torch-kernel"):
             return True
         if case.form != "tiles":  # these have no layer, and no other kernel
             return self.subject in (core, reference)

@@ -10,11 +10,13 @@ import numpy as np
 from .._arrays import dtype_name, working
 from .._kernels import probe
 from .._kernels.gpu import cuda
-from .._kernels.interface import ActivationKernels
+from .._kernels.interface import ActivationKernels, Unavailable
 from .._spec import Spec
 from .._table import Table
 from .._types import Array
-from .generic import IN_GRAPHS, Backend
+from .generic import IN_GRAPHS, Backend, Uploads
+
+_UPLOADS = Uploads()
 
 
 class CuPyDevice:
@@ -34,7 +36,7 @@ def _load() -> ActivationKernels:
 
 
 class CuPyBackend(Backend):
-    no_kernel = "the fused product has none on a GPU"
+    no_kernel = Unavailable("the fused product has none on a GPU")
 
     def scope(self, z: Array) -> AbstractContextManager[object]:
         return z.device
@@ -49,16 +51,16 @@ class CuPyBackend(Backend):
             return cupy.asarray(array, blocking=True)  # so that any stream may read it
 
     def table(self, spec: Spec, z: Array) -> Table:
-        dtype = working(z)
-        place = "cupy", dtype, z.device.id
-        if place not in spec._tables:
-            spec._tables[place] = self.upload(spec.table(dtype), z)
-        table, stream = spec._tables[place], cupy.cuda.get_current_stream()
+        original, stream = spec.table(working(z)), cupy.cuda.get_current_stream()
+        if (table := _UPLOADS.get(original, z.device.id)) is None:
+            _UPLOADS.keep(original, z.device.id, table := self.upload(original, z))
         if stream.ptr and not cupy.cuda.runtime.is_hip and stream.is_capturing():
             IN_GRAPHS[id(table)] = table
         return table
 
-    def activation_kernels(self, z: Array, grad: Array, table: Table) -> ActivationKernels | str:
+    def activation_kernels(
+        self, z: Array, grad: Array, table: Table
+    ) -> ActivationKernels | Unavailable:
         return probe.activation(f"CUDA kernels on GPU {z.device.id}", _load, xp, z, grad, table)
 
 

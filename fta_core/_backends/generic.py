@@ -1,5 +1,7 @@
 """The backend of any Array API library, and the base of the rest."""
 
+import weakref
+from collections.abc import Hashable
 from contextlib import AbstractContextManager
 
 import array_api_compat
@@ -7,13 +9,28 @@ import numpy as np
 
 from .. import _plain
 from .._arrays import WORKING, cast, dtype_name, working
-from .._kernels.interface import PositionKernels, bad_edges
+from .._kernels.interface import PositionKernels, SparseKernels, Unavailable, bad_edges
 from .._spec import Spec
 from .._table import Table
 from .._types import Array, DType, Impl
 from .operations import Operations, choose
 
 IN_GRAPHS: dict[int, Table] = {}  # a captured CUDA graph holds these tables' addresses for good
+
+
+class Uploads:
+    """Copies of NumPy tables on devices. Each is freed with its original."""
+
+    def __init__(self) -> None:
+        self._copies: dict[tuple[int, Hashable], Table] = {}
+
+    def get(self, original: Table, device: Hashable) -> Table | None:
+        return self._copies.get((id(original.rows), device))
+
+    def keep(self, original: Table, device: Hashable, copy: Table) -> None:
+        key = id(original.rows), device
+        self._copies[key] = copy
+        weakref.finalize(original.rows, self._copies.pop, key, None)
 
 
 class Backend(Operations):
@@ -75,12 +92,21 @@ class Backend(Operations):
         """The table to use with z, in its working type."""
         return self.upload(spec.table(working(z)), z)
 
+    def forward_on_axis(self, z: Array, axis: int, table: Table, impl: Impl) -> Array | None:
+        """The flattened activation, if there is a faster way than moving the features last."""
+        return None
+
+    def sparse_kernels(self, z: Array) -> SparseKernels | Unavailable:
+        return Unavailable("fta_sparse has none for this kind of array")
+
     def can_read(self, x: Array) -> bool:
         """Whether x holds numbers that can be read now, without waiting for another device."""
         return False
 
-    def position_kernels(self, z: Array, edges: Array, gaps: Array | None) -> PositionKernels | str:
-        return "tile_position has none for this kind of array"
+    def position_kernels(
+        self, z: Array, edges: Array, gaps: Array | None
+    ) -> PositionKernels | Unavailable:
+        return Unavailable("tile_position has none for this kind of array")
 
     def position(self, z: Array, edges: Array, gaps: Array | None, impl: Impl) -> Array:
         """`tile_position`, on arrays of one working type whose features are last."""

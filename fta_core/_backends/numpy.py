@@ -5,9 +5,15 @@ import numpy as np
 from .._arrays import working
 from .._kernels.cpu import loader
 from .._kernels.cpu.launch import NUMPY_HOST
-from .._kernels.interface import ActivationKernels, LinearKernels, PositionKernels
+from .._kernels.interface import (
+    ActivationKernels,
+    LinearKernels,
+    PositionKernels,
+    SparseKernels,
+    Unavailable,
+)
 from .._table import Table
-from .._types import Array, DType, Impl
+from .._types import Array, DType
 from ..data import to_numpy
 from .generic import Backend
 
@@ -28,17 +34,21 @@ class NumPyBackend(Backend):
     def can_read(self, x: Array) -> bool:
         return True
 
-    def position_kernels(self, z: Array, edges: Array, gaps: Array | None) -> PositionKernels | str:
-        return loader.position(NUMPY_HOST, working(z))
-
-    def activation_kernels(self, z: Array, grad: Array, table: Table) -> ActivationKernels | str:
+    def sparse_kernels(self, z: Array) -> SparseKernels | Unavailable:
         return loader.activation(NUMPY_HOST)
 
-    def linear_kernels(
-        self, z: Array, weight: Array, table: Table, impl: Impl
-    ) -> LinearKernels | str:
-        sizes = z.shape, weight.shape[-1]
-        return loader.linear(NUMPY_HOST, table.layout, *sizes, working(weight), impl)
+    def position_kernels(
+        self, z: Array, edges: Array, gaps: Array | None
+    ) -> PositionKernels | Unavailable:
+        return loader.position(NUMPY_HOST, working(z))
+
+    def activation_kernels(
+        self, z: Array, grad: Array, table: Table
+    ) -> ActivationKernels | Unavailable:
+        return loader.activation(NUMPY_HOST)
+
+    def linear_kernels(self, z: Array, weight: Array, table: Table) -> LinearKernels | Unavailable:
+        return loader.linear(NUMPY_HOST, table.layout, weight.shape, working(weight))
 
 
 NUMPY = NumPyBackend(np)

@@ -6,7 +6,14 @@ from typing import TypeVar
 
 from .. import _plain
 from .._arrays import add_bias, as_matrix, cast
-from .._kernels.interface import ActivationKernels, Gradients, LinearKernels, Rows, Wanted
+from .._kernels.interface import (
+    ActivationKernels,
+    Gradients,
+    LinearKernels,
+    Rows,
+    Unavailable,
+    Wanted,
+)
 from .._table import Table
 from .._types import Array, Impl, Namespace
 
@@ -18,35 +25,39 @@ if _SETTING not in ("auto", "reference"):
 KERNELS_ARE_OFF = _SETTING == "reference"
 
 
-def choose(impl: Impl, find: Callable[..., Kernels | str], *arguments: object) -> Kernels | None:
+def choose(
+    impl: Impl, find: Callable[..., Kernels | Unavailable], *arguments: object
+) -> Kernels | None:
     """The kernels to run, or None for the reference. ``find`` gives them, or why it cannot."""
     if impl == "reference":
         return None
     if impl not in ("auto", "kernel"):
         raise ValueError(f"impl must be 'auto', 'reference' or 'kernel', got {impl!r}")
-    found = "FTA_IMPL=reference turns kernels off" if KERNELS_ARE_OFF else find(*arguments)
-    if not isinstance(found, str):
+    found = (
+        Unavailable("FTA_IMPL=reference turns kernels off") if KERNELS_ARE_OFF else find(*arguments)
+    )
+    if not isinstance(found, Unavailable):
         return found
     if impl == "kernel":
-        raise RuntimeError(f"impl='kernel' was asked for, but {found}")
+        raise RuntimeError(f"impl='kernel' was asked for, but {found.reason}")
     return None
 
 
 class Operations:
     """On arrays whose features are last. A subclass says which kernels it has."""
 
-    no_kernel = "this kind of array has none"
+    no_kernel = Unavailable("this kind of array has none")
 
     def __init__(self, xp: Namespace) -> None:
         self.xp = xp
 
-    def activation_kernels(self, z: Array, grad: Array, table: Table) -> ActivationKernels | str:
+    def activation_kernels(
+        self, z: Array, grad: Array, table: Table
+    ) -> ActivationKernels | Unavailable:
         """For z and a gradient of this type."""
         return self.no_kernel
 
-    def linear_kernels(
-        self, z: Array, weight: Array, table: Table, impl: Impl
-    ) -> LinearKernels | str:
+    def linear_kernels(self, z: Array, weight: Array, table: Table) -> LinearKernels | Unavailable:
         return self.no_kernel
 
     def matmul(self, a: Array, b: Array) -> Array:
@@ -67,7 +78,7 @@ class Operations:
         self, z: Array, weight: Array, bias: Array | None, table: Table, impl: Impl
     ) -> Array:
         """The result has the weight's type."""
-        if kernels := choose(impl, self.linear_kernels, z, weight, table, impl):
+        if kernels := choose(impl, self.linear_kernels, z, weight, table):
             return cast(self.xp, kernels.forward(z, weight, bias, table), weight.dtype)
         return self.dense_linear(z, weight, bias, table, impl)
 
@@ -80,7 +91,7 @@ class Operations:
         self, z: Array, weight: Array, grad: Array, table: Table, impl: Impl, wanted: Wanted
     ) -> Gradients:
         """The caller rounds each gradient to its array's type."""
-        if kernels := choose(impl, self.linear_kernels, z, weight, table, impl):
+        if kernels := choose(impl, self.linear_kernels, z, weight, table):
             return kernels.backward(z, weight, grad, table, wanted)
         return self.dense_linear_backward(z, weight, grad, table, impl, wanted)
 

@@ -10,6 +10,12 @@ from .._types import Array, Shape
 from ..data import to_numpy
 
 
+class Unavailable(NamedTuple):
+    """No kernel can serve this call."""
+
+    reason: str  # it completes "impl='kernel' was asked for, but …"
+
+
 class Wanted(NamedTuple):
     """The gradients to compute, beside that of z."""
 
@@ -47,6 +53,10 @@ class ActivationKernels(Protocol):
     def backward(self, z: Array, grad: Array, table: Table) -> Array: ...
 
 
+class SparseKernels(Protocol):
+    def sparse(self, z: Array, table: Table) -> tuple[Array, Array]: ...
+
+
 class LinearKernels(Protocol):
     def forward(self, z: Array, weight: Array, bias: Array | None, table: Table) -> Array: ...
     def backward(
@@ -58,6 +68,8 @@ def table_shape(z: Shape, layout: Layout) -> Shape:
     """The shape that the table must have. Raises unless its layout can serve inputs of shape z."""
     if not (z and layout.rows and z[-1] % layout.rows == 0 and 1 <= layout.width <= layout.k):
         raise ValueError(f"z of shape {tuple(z)} does not fit a table of {layout}")
+    if layout.rows * (EDGES + layout.k + 1) >= 2**31:
+        raise ValueError(f"a table of {layout} is too large for 32-bit offsets")
     return layout.rows, EDGES + layout.k + 1
 
 

@@ -13,7 +13,7 @@ from .._table import EDGES, ETA, Table
 from .._types import Array, Namespace
 from ..data import to_numpy
 from .gpu import geometry
-from .interface import ActivationKernels, LinearKernels, Wanted
+from .interface import ActivationKernels, LinearKernels, Unavailable, Wanted
 
 MOST_OUTPUTS = 1 << 22  # of a probe, unless a single example has more
 
@@ -23,14 +23,14 @@ _verdicts: dict[Hashable, object] = {}
 _warned: set[str] = set()
 
 
-def trusted(name: str, variant: Hashable, check: Callable[[], Kernels]) -> Kernels | str:
+def trusted(name: str, variant: Hashable, check: Callable[[], Kernels]) -> Kernels | Unavailable:
     """The kernels that ``check`` gave at its one call for this variant, or why it raised."""
     if (name, variant) not in _verdicts:
         try:
             _verdicts[name, variant] = check()
         except Exception as error:  # compilers and drivers raise every kind
             reason = f"the {name} failed their first check: {type(error).__name__}: {error}"
-            _verdicts[name, variant] = reason
+            _verdicts[name, variant] = Unavailable(reason)
             if name not in _warned:
                 _warned.add(name)
                 warnings.warn(f"FTA runs its slower reference, as {reason}", RuntimeWarning, 2)
@@ -38,9 +38,13 @@ def trusted(name: str, variant: Hashable, check: Callable[[], Kernels]) -> Kerne
 
 
 def activation(
-    name: str, load: Callable[[], ActivationKernels], xp: Namespace,
-    z: Array, grad: Array, table: Table,
-) -> ActivationKernels | str:  # fmt: skip
+    name: str,
+    load: Callable[[], ActivationKernels],
+    xp: Namespace,
+    z: Array,
+    grad: Array,
+    table: Table,
+) -> ActivationKernels | Unavailable:
     """``load()``, if it passes on arrays with the types and the device of z and ``grad``.
 
     The forward kernel has steps that only a long input reaches. Before the first such input, it is

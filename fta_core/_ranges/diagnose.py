@@ -4,18 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from .. import _reference
 from .._arrays import repeat
 from .._backends.numpy import NUMPY
 from .._frames import order_of
-from .._plain import by_row
 from .._position import tile_position
-from .._sparse import windows
 from .._spec import Tilings, as_spec
-from .._table import all_tiles
+from .._table import EDGES
 from .._types import Array
-from ..data import PART, Data, Examples, is_stream, to_numpy
+from ..data import Data, Examples, is_stream, to_numpy
 from .advice import Evidence, advise
+from .census import census
 from .edges import tiling_for
 from .fit import Sample, fit_range
 from .report import Report
@@ -74,47 +72,35 @@ class Tally:
                     f"one batch has {len(self._counts['nan'])} features, and another {d}"
                 )
             self._spec.out_features(d)  # raises if per-feature bounds do not fit
-            window = self._spec.copies * NUMPY.table(self._spec, rows).layout.width
-            step = max(1, PART // (d * window))
-            for start in range(0, len(rows), step):
-                for name, count in self._count(rows[start : start + step]).items():
-                    self._counts[name] = self._counts.get(name, 0) + count
+            for name, count in self._count(rows).items():
+                self._counts[name] = self._counts.get(name, 0) + count
             self._sample.add(rows)
             self._examples += len(rows)
 
     def _count(self, z: np.ndarray) -> dict[str, np.ndarray]:
-        spec, table = self._spec, NUMPY.table(self._spec, z)
+        table = NUMPY.table(self._spec, z)
         tiled = z if self._edges is None else tile_position(z, self._edges, gaps=self._gaps)
-        x, every = by_row(np, repeat(np, tiled, spec.copies), table, 1), all_tiles(table)
-        with NUMPY.scope(z):
-            j, tiles = windows(NUMPY, x, table)
-            values = _reference.values(np, x, tiles)
-            sloped = _reference.times_slopes(np, x, tiles, np.ones_like(x)) != 0
-            inside = _reference.values(np, x, tiles._replace(ramp=_reference.ONE_HOT, eta=0)) == 1
-        self._lowest = float(np.nanmin(values, initial=self._lowest))
-        outputs = spec.out_features(z.shape[1])
-        columns = j.reshape(len(z), -1, j.shape[-1]) + np.arange(0, outputs, spec.tiles)[:, None]
+        found = census(repeat(np, tiled, self._spec.copies), table)
+        self._lowest = min(self._lowest, float(found["lowest"].min()))
 
-        def by_feature(holds: np.ndarray) -> np.ndarray:
-            return holds.reshape(*z.shape, -1).all(-1).sum(0)
-
-        below, above, flat = x < every.left[:, :1], x > every.high, ~sloped
+        flat = (found["sloped"] == 0).reshape(*z.shape, -1)
+        flat = flat[..., 0] if self._spec.copies == 1 else flat.all(-1)
+        if self._edges is None:  # out of range for every tiling
+            ends = table.rows[:, [EDGES, -1]].reshape(-1, self._spec.copies, 2)
+            low, high = ends[..., 0].min(-1), ends[..., 1].max(-1)
+        else:
+            low, high = self._edges.astype(z.dtype)[..., [0, -1]].T
+        masks = {"nan": np.isnan(tiled), "missing": np.isnan(z), "infinite": np.isinf(z)}
+        masks |= {"below": z < low, "above": z > high, "flat": flat}
         if self._edges is not None:  # beyond its edges, an input stays at the end of the tiling
-            ends = self._edges.astype(z.dtype)
-            below, above = z < ends[..., 0], z > ends[..., -1]
-            outside = (below | above).reshape(*z.shape, 1)
-            flat, inside = (mask.reshape(*z.shape, -1) for mask in (flat, inside))
-            flat, inside = flat | outside, inside & ~outside
-        return {
-            "nan": np.isnan(tiled).sum(0),
-            "missing": (np.isnan(z) & ~np.isnan(tiled)).sum(0),
-            "infinite": np.isinf(z).sum(0),
-            "below": by_feature(below),
-            "above": by_feature(above),
-            "flat": by_feature(flat),
-            "inside": np.bincount(columns.ravel(), inside.ravel(), outputs),
-            "active": np.bincount(columns.ravel(), abs(values).ravel() > Report.ACTIVE, outputs),
-        }
+            masks["flat"] = flat | masks["below"] | masks["above"]
+        counts = {name: _by_column(mask) for name, mask in masks.items()}
+        counts["missing"] -= counts["nan"]
+        counts |= {name: found[name].astype(float) for name in ("inside", "active")}
+        if self._edges is not None:
+            counts["inside"][:: self._spec.tiles] -= counts["below"]
+            counts["inside"][self._spec.tiles - 1 :: self._spec.tiles] -= counts["above"]
+        return counts
 
     def report(self) -> Report:
         if not self._counts:
@@ -149,3 +135,7 @@ class Tally:
 def _is_vector(z: Data) -> bool:
     shape = np.shape(z) if isinstance(z, list | tuple) and not is_stream(z) else None
     return len(shape or getattr(z, "shape", ())) == 1
+
+
+def _by_column(mask: np.ndarray) -> np.ndarray:
+    return mask.sum(0, np.int32).astype(int) if mask.any() else np.zeros(mask.shape[1], int)

@@ -64,8 +64,14 @@ def tiling_for(tiling: Tilings | None, edges: np.ndarray | None) -> Tilings:
     tiles = edges.shape[-1] - 1
     if tiling is None:
         return Tiling.of_positions(tiles)
-    if any((t.low, t.high) != (0, tiles) and not t.features for t in as_spec(tiling).tilings):
-        raise ValueError(f"with these edges the tiling must cover [0, {tiles}], got {tiling}")
+    first, *others = as_spec(tiling).tilings
+    if (
+        others
+        or first.tiles != tiles
+        or np.any(first.low)
+        or np.any(np.not_equal(first.high, tiles))
+    ):
+        raise ValueError(f"with these edges, one tiling must cover [0, {tiles}], got {tiling}")
     return tiling
 
 

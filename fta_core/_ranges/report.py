@@ -4,12 +4,14 @@ import math
 from dataclasses import dataclass
 from typing import ClassVar
 
+from .. import _reference
+
 
 @dataclass(frozen=True)
 class Report:
     """What `diagnose` found. Shares count single numbers; sparsities count outputs per example."""
 
-    ACTIVE: ClassVar[float] = 1e-5  # the least |output| that counts as active
+    ACTIVE: ClassVar[float] = _reference.ACTIVE  # the least |output| that counts as active
 
     below: float
     above: float

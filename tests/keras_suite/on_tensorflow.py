@@ -28,7 +28,7 @@ def launches(monkeypatch):
     names, run = [], NUMPY_HOST.run
 
     def record(plan, **arrays):
-        names.append(plan.kernel.name.split("_")[1])
+        names.append(plan.kernel.name.split("_")[0])
         return run(plan, **arrays)
 
     monkeypatch.setattr(NUMPY_HOST, "run", record)
@@ -45,7 +45,9 @@ def test_fit_runs_each_kernel_once_a_step_unless_xla_compiles(jit_compile, launc
     model = network()
     model.compile("sgd", "mse", jit_compile=jit_compile)
     model.fit(X, X[:, 0], batch_size=20, verbose=0)
-    assert launches == ([] if jit_compile else ["forward", "product", "gradients", "backward"] * 3)
+    assert launches == (
+        [] if jit_compile else ["activate", "multiply", "pull", "differentiate"] * 3
+    )
 
 
 def test_a_training_function_that_has_run_the_kernels_saves_without_them(tmp_path, launches):
@@ -233,7 +235,7 @@ def test_with_a_gpu_a_graph_keeps_half_types_unless_it_is_placed_on_the_cpu(monk
 def test_an_eager_call_leaves_a_weight_on_its_gpu():
     weight = types.SimpleNamespace(shape=(10, 2), device="/device:GPU:0")
     table = backend.TENSORFLOW.table(Spec(T), Z)
-    assert "none on /device:GPU:0" in backend.TENSORFLOW.linear_kernels(Z, weight, table, "auto")
+    assert "GPU:0" in backend.TENSORFLOW.linear_kernels(Z, weight, table).reason
 
 
 def test_a_traced_bound_points_to_tile_position():

@@ -48,12 +48,11 @@ class TiledModule(Tiled, nn.Module):
     # Running
 
     def _current(self) -> Settings:
-        record, seen = self.tiling_record, self._seen
+        record: Any = self._buffers[RECORD]  # a microsecond faster than the attribute
+        seen = self._seen
         if not torch.compiler.is_compiling():
             if _buffers.is_free_to_read(record):
-                is_plain = type(record) is Tensor and torch.func.debug_unwrap(record) is record
-                is_same = is_plain and seen.is_cpu and torch.equal(record, seen)
-                return self._settings if is_same else self._read_record()
+                return self._settings if _buffers.holds(record, seen) else self._read_record()
             if self._stamp != (id(record), _buffers.writes_to(record)):
                 return self._read_record()
         if record.shape != seen.shape:

@@ -11,6 +11,17 @@ def numbers_of(buffer: Tensor) -> Tensor | None:
     return None if buffer.untyped_storage().device.type == "meta" else buffer
 
 
+def holds(buffer: Tensor, expected: Tensor) -> bool:
+    """Whether a buffer on the CPU has these numbers: under `vmap`, for every example."""
+    if type(buffer) is not Tensor or not expected.is_cpu:
+        return False
+    if torch._C._are_functorch_transforms_active():
+        buffer = torch.func.debug_unwrap(buffer)
+        if buffer.shape[-1:] == expected.shape:
+            expected = expected.expand_as(buffer)
+    return torch.equal(buffer, expected)
+
+
 def is_free_to_read(buffer: Tensor) -> bool:
     """Reading a buffer on a GPU would wait for all the work that is queued there."""
     return buffer.is_cpu

@@ -10,7 +10,14 @@ import jax.numpy as jnp
 from ..._arrays import add_bias, as_matrix, working
 from ..._kernels import probe
 from ..._kernels.cpu import loader
-from ..._kernels.interface import ActivationKernels, Gradients, LinearKernels, Wanted, tiled_shape
+from ..._kernels.interface import (
+    ActivationKernels,
+    Gradients,
+    LinearKernels,
+    Unavailable,
+    Wanted,
+    tiled_shape,
+)
 from ..._table import Table
 from ..._types import Array, Impl
 from ..generic import Backend
@@ -88,22 +95,22 @@ class JaxBackend(Backend):
             return False  # under `jit`, whatever is computed from x is traced, even if x is not
         return all(device.platform == "cpu" for device in x.devices())
 
-    def activation_kernels(self, z: Array, grad: Array, table: Table) -> ActivationKernels | str:
-        if isinstance(found := why_no_kernel(z, grad) or loader.activation(XLA_HOST), str):
+    def activation_kernels(
+        self, z: Array, grad: Array, table: Table
+    ) -> ActivationKernels | Unavailable:
+        if isinstance(found := why_no_kernel(z, grad) or loader.activation(XLA_HOST), Unavailable):
             return found
         check = functools.partial(
             _outside_any_trace, probe.check_activation_on_cpu, _Activation(), table
         )
         return probe.trusted(NAME, table.layout, check)
 
-    def linear_kernels(
-        self, z: Array, weight: Array, table: Table, impl: Impl
-    ) -> LinearKernels | str:
+    def linear_kernels(self, z: Array, weight: Array, table: Table) -> LinearKernels | Unavailable:
         n, layout = weight.shape[-1], table.layout
         found = why_no_kernel(z, weight) or loader.linear(
-            XLA_HOST, layout, z.shape, n, working(weight), impl
+            XLA_HOST, layout, weight.shape, working(weight)
         )
-        if isinstance(found, str):
+        if isinstance(found, Unavailable):
             return found
         check = functools.partial(
             _outside_any_trace, probe.check_linear_on_cpu, _Linear(), table, n

@@ -26,7 +26,7 @@ class XlaHost(Host):
     def run(self, plan: Plan, **inputs: Array) -> dict[str, Array]:
         from ..._kernels.cpu import xla
 
-        name, dtypes = f"fta{plan.kernel.name}", plan.kernel.dtypes
+        name, dtypes = f"fta_{plan.kernel.name}", plan.kernel.dtypes
         if name not in _handlers:
             major, minor = _api_version()
             if major != xla.MAJOR_VERSION:

@@ -28,7 +28,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from ..._kernels.cpu import loader
-from ..._kernels.interface import Wanted, tiled_shape
+from ..._kernels.interface import Unavailable, Wanted, tiled_shape
 from ..._table import Layout, Table
 from ..._types import Array
 from ..operations import Operations
@@ -59,17 +59,17 @@ class Call:
         return np.frombuffer(self.packed_rows, self.layout.dtype).reshape(self.layout.rows, -1)
 
 
-def why_no_kernel(*arrays: Array) -> str:
-    """Why the kernels cannot take these arrays, or nothing."""
+def why_no_kernel(*arrays: Array) -> Unavailable | None:
+    """Why the kernels cannot take these arrays, or None."""
     for x in arrays:
         if not all(isinstance(size, int) for size in x.shape):
-            return "its shapes are symbolic"
+            return Unavailable("its shapes are symbolic")
         if not jax.typeof(x).sharding.mesh.empty:
-            return "none runs on a mesh of devices"
+            return Unavailable("none runs on a mesh of devices")
     placed = [x for x in arrays if isinstance(x, jax.Array) and not isinstance(x, jax.core.Tracer)]
     platforms = {device.platform for x in placed for device in x.devices()}
     others = (platforms or {jax.default_backend()}) - {"cpu"}
-    return f"JAX has none on {others.pop()}" if others else ""
+    return Unavailable(f"JAX has none on {others.pop()}") if others else None
 
 
 @contextlib.contextmanager
@@ -109,7 +109,7 @@ def _kernels(call: Call, z: Array, *weight: Array) -> Any:
     if not weight:
         return loader.activation(XLA_HOST)
     layout = call.layout
-    return loader.linear(XLA_HOST, layout, z.shape, weight[0].shape[-1], layout.dtype, "kernel")
+    return loader.linear(XLA_HOST, layout, weight[0].shape, layout.dtype)
 
 
 def _kernel_value(rows: Array, *primals: Array, call: Call) -> Arrays:

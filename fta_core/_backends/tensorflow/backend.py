@@ -8,15 +8,13 @@ import tensorflow as tf
 from ..._arrays import add_bias, working
 from ..._kernels.cpu import loader
 from ..._kernels.cpu.launch import NUMPY_HOST
-from ..._kernels.interface import ActivationKernels, Gradients, LinearKernels, Wanted
+from ..._kernels.interface import ActivationKernels, Gradients, LinearKernels, Unavailable, Wanted
 from ..._table import Table
 from ..._types import Array, DType, Impl
 from ..generic import Backend
 from . import private, twins
 from .gradients import backward, forward, paired, product, product_backward, through_kernels
 from .namespace import xp
-
-LARGE = 1024  # what to assume of a size that is not known yet
 
 
 class _Activation:
@@ -40,23 +38,23 @@ class _Linear:
         return Gradients(dz, dw, None)
 
 
-def _why_no_kernel(*arrays: Array) -> str:
+def _why_no_kernel(*arrays: Array) -> Unavailable | None:
     if not private.CAN_TELL_MODES:
-        return "this version of TensorFlow does not tell what is recording"
+        return Unavailable("this version of TensorFlow does not tell what is recording")
     if tf.executing_eagerly():
         elsewhere = [x.device for x in arrays if "CPU" not in x.device]
-        return f"TensorFlow has none on {elsewhere[0]}" if elsewhere else ""
+        return Unavailable(f"TensorFlow has none on {elsewhere[0]}") if elsewhere else None
     if not tf.compat.v1.executing_eagerly_outside_functions():
-        return "a TensorFlow 1 graph would have to hold the callback"
+        return Unavailable("a TensorFlow 1 graph would have to hold the callback")
     if private.is_under_xla():
-        return "XLA compiles the reference in its place"
+        return Unavailable("XLA compiles the reference in its place")
     devices = tf.config.list_logical_devices()
     if any(not device.name.startswith(("/device", "/job:localhost")) for device in devices):
-        return "a cluster's workers could not call back into this process"
+        return Unavailable("a cluster's workers could not call back into this process")
     # A new operation shows the device that the caller has asked for, if any.
     if any(device.device_type != "CPU" for device in devices) and "CPU" not in tf.no_op().device:
-        return "this graph will run on an accelerator, where TensorFlow has none"
-    return ""
+        return Unavailable("this graph will run on an accelerator, where TensorFlow has none")
+    return None
 
 
 class TensorFlowBackend(Backend):
@@ -84,18 +82,17 @@ class TensorFlowBackend(Backend):
     def can_read(self, x: Array) -> bool:
         return tf.executing_eagerly() and "CPU" in x.device
 
-    def activation_kernels(self, z: Array, grad: Array, table: Table) -> ActivationKernels | str:
+    def activation_kernels(
+        self, z: Array, grad: Array, table: Table
+    ) -> ActivationKernels | Unavailable:
         found = _why_no_kernel(z, grad) or loader.activation(NUMPY_HOST)
-        return found if isinstance(found, str) else _Activation()
+        return found if isinstance(found, Unavailable) else _Activation()
 
-    def linear_kernels(
-        self, z: Array, weight: Array, table: Table, impl: Impl
-    ) -> LinearKernels | str:
-        *sizes, n = (LARGE if size is None else size for size in (*z.shape, weight.shape[-1]))
+    def linear_kernels(self, z: Array, weight: Array, table: Table) -> LinearKernels | Unavailable:
         found = _why_no_kernel(z, weight) or loader.linear(
-            NUMPY_HOST, table.layout, tuple(sizes), n, working(weight), impl
+            NUMPY_HOST, table.layout, tuple(weight.shape), working(weight)
         )
-        return found if isinstance(found, str) else _Linear()
+        return found if isinstance(found, Unavailable) else _Linear()
 
     def plain_forward(self, z: Array, table: Table, impl: Impl) -> Array:
         if impl == "reference":

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from ... import _plain
 from ..._arrays import cast
-from ..._kernels.interface import tiled_shape
+from ..._kernels.interface import Unavailable, tiled_shape
 from ..._table import Table
 from ..._types import Impl
 from ..operations import Operations, choose
@@ -30,7 +30,9 @@ Context = Any  # autograd's, which takes any attribute
 class Differentiable(Operations):
     """Its fused product is the unfused pair, which any transform can take."""
 
-    no_kernel = "this tracer, transform, derivative or type of tensor needs plain torch"
+    no_kernel = Unavailable(
+        "this tracer, transform, derivative or type of tensor needs plain torch"
+    )
 
     def forward(self, z: Tensor, table: Table, impl: Impl) -> Tensor:
         mode = Mode.REFERENCE if impl == "reference" else mode_of(z)

@@ -7,17 +7,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..._kernels.cpu import loader
+from ..._kernels.interface import SparseKernels, Unavailable
 from ..._kernels.storage import check_storage
 from ..._spec import Spec
 from ..._table import Layout, Table
 from ..._types import Array, Impl
-from ..generic import IN_GRAPHS, Backend
-from . import linear, position, private
+from ..generic import IN_GRAPHS, Backend, Uploads
+from . import linear, planes, position, private
 from .activation import Differentiable
 from .direct import WORKING_TYPE
-from .modes import Mode, is_watched, mode_of
+from .host import TORCH_HOST
+from .modes import Mode, is_watched, kernel_can_run_backward, mode_of
 
 _NO_SCOPE = contextlib.nullcontext()
+_UPLOADS = Uploads()
 
 
 def _beside(z: Tensor, constant: Tensor) -> Tensor:
@@ -33,6 +37,7 @@ class TorchBackend(Differentiable, Backend):
     linear_backward = staticmethod(linear.backward)
     linear_with_sparse_gradient = staticmethod(linear.forward_with_sparse_gradient)
     linear = staticmethod(linear.forward)
+    forward_on_axis = staticmethod(planes.forward)
     position_kernels = staticmethod(position.kernels)
     run_position_kernels = staticmethod(position.through_kernels)
 
@@ -67,6 +72,11 @@ class TorchBackend(Differentiable, Backend):
     def from_numpy(self, array: np.ndarray, like: Tensor) -> Tensor:
         return torch.from_numpy(array.copy()).to(like.device)
 
+    def sparse_kernels(self, z: Tensor) -> SparseKernels | Unavailable:
+        if not (self.can_read(z) and kernel_can_run_backward(z)):
+            return Unavailable("fta_sparse has one only for eager calls on a CPU, with no gradient")
+        return loader.activation(TORCH_HOST)
+
     def can_read(self, x: Tensor) -> bool:
         return mode_of(x) is Mode.EAGER and x.is_cpu
 
@@ -93,12 +103,12 @@ class TorchBackend(Differentiable, Backend):
 
             rows, layout = constants.table(spec.to_bytes(), dtype)
             return self.upload(Table(rows, Layout(*layout)), z)
-        table = spec._tables.get((dtype, z.device))
-        if table is None:
+        original = spec.table(dtype)
+        if (table := _UPLOADS.get(original, z.device)) is None:
             with torch.inference_mode(False):  # or it could not meet autograd later
-                table = self.upload(spec.table(dtype), z)
+                table = self.upload(original, z)
             if mode_of(z) is Mode.EAGER:  # a transform would have wrapped it
-                spec._tables[dtype, z.device] = table
+                _UPLOADS.keep(original, z.device, table)
         if z.is_cuda and torch.cuda.is_current_stream_capturing():
             IN_GRAPHS[id(table)] = table
         return table

@@ -13,9 +13,8 @@ from torch import Tensor
 from ..._arrays import WORKING
 from ..._kernels import probe
 from ..._kernels.cpu import loader
-from ..._kernels.interface import ActivationKernels, LinearKernels
+from ..._kernels.interface import ActivationKernels, LinearKernels, Unavailable
 from ..._table import EDGES, Layout, Table
-from ..._types import Impl
 from ..operations import Operations
 from .host import TORCH_HOST
 
@@ -23,28 +22,31 @@ WORKING_TYPE = {getattr(torch, name): working for name, working in WORKING.items
 
 
 class Direct(Operations):
-    def activation_kernels(self, z: Tensor, grad: Tensor, table: Table) -> ActivationKernels | str:
+    def activation_kernels(
+        self, z: Tensor, grad: Tensor, table: Table
+    ) -> ActivationKernels | Unavailable:
         if z.is_cpu:
             return loader.activation(TORCH_HOST)
         if z.is_cuda:
             return triton_kernels(z, grad, table)
-        return f"none runs on {z.device}"
+        return Unavailable(f"none runs on {z.device}")
 
     def linear_kernels(
-        self, z: Tensor, weight: Tensor, table: Table, impl: Impl
-    ) -> LinearKernels | str:
+        self, z: Tensor, weight: Tensor, table: Table
+    ) -> LinearKernels | Unavailable:
         if not z.is_cpu:
-            return f"the fused product has none on {z.device}"
-        sizes = z.shape, weight.shape[-1]
-        return loader.linear(TORCH_HOST, table.layout, *sizes, WORKING_TYPE[weight.dtype], impl)
+            return Unavailable(f"the fused product has none on {z.device}")
+        return loader.linear(TORCH_HOST, table.layout, weight.shape, WORKING_TYPE[weight.dtype])
 
 
 DIRECT = Direct(xp)
 
 
-def triton_kernels(z: Tensor, grad: Tensor, table: Table) -> ActivationKernels | str:
+def triton_kernels(z: Tensor, grad: Tensor, table: Table) -> ActivationKernels | Unavailable:
     if not has_triton():
-        return "Triton is not installed"  # as is usual on Windows, so there is nothing to warn of
+        return Unavailable(
+            "Triton is not installed"
+        )  # as is usual on Windows, so there is nothing to warn of
     return probe.activation(f"Triton kernels on {z.device}", load_triton, xp, z, grad, table)
 
 

@@ -1,16 +1,20 @@
 """The fused layer under autograd and the compiler. It saves z and the weight, and no more."""
 
+import functools
+
+import array_api_compat.torch as xp
 import torch
 from torch import Tensor
 
+from ..._arrays import add_bias
 from ..._kernels.interface import Gradients, LinearKernels, Rows, Wanted
 from ..._table import Table
 from ..._types import Impl
 from ..operations import choose
-from . import private
+from . import private, transformed
 from .activation import DIFFERENTIABLE, Context
 from .direct import DIRECT, table_arguments, table_of, unviewed
-from .modes import Mode, kernel_can_run_backward, mode_of
+from .modes import Mode, has_only_vmap_and_grad, kernel_can_run_backward, mode_of
 
 
 def forward(z: Tensor, weight: Tensor, bias: Tensor | None, table: Table, impl: Impl) -> Tensor:
@@ -20,6 +24,10 @@ def forward(z: Tensor, weight: Tensor, bias: Tensor | None, table: Table, impl: 
             return _apply(z, weight, bias, table, impl, False)
         if mode is Mode.RECORDED:
             return _forward_op(z, weight, bias, *table_arguments(table), impl, _out_type(weight))
+        if mode is Mode.TRANSFORMED and z.is_cpu and has_only_vmap_and_grad():
+            multiply = functools.partial(forward, bias=None, table=table, impl=impl)
+            out = transformed.Product.apply(z, weight, transformed.Call(table, multiply))
+            return add_bias(xp, out, bias)
     return DIFFERENTIABLE.linear(z, weight, bias, table, impl)
 
 
@@ -59,13 +67,18 @@ class _Linear(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Context, z: Tensor, weight: Tensor, bias: Tensor | None, table: Table, impl: Impl,
+        ctx: Context,
+        z: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        table: Table,
+        impl: Impl,
         sparse: bool,
-    ) -> Tensor:  # fmt: skip
+    ) -> Tensor:
         ctx.save_for_backward(z, weight)
         ctx.sparse, ctx.impl = sparse, "auto" if impl == "kernel" else impl
         weight = _promoted(weight, z) if sparse else weight
-        ctx.table, ctx.kernels = table, choose(impl, DIRECT.linear_kernels, z, weight, table, impl)
+        ctx.table, ctx.kernels = table, choose(impl, DIRECT.linear_kernels, z, weight, table)
         return _compute(ctx.kernels, z, weight, bias, table, ctx.impl, _out_type(weight))
 
     @staticmethod
@@ -85,9 +98,14 @@ class _Linear(torch.autograd.Function):
 
 
 def _compute(
-    kernels: LinearKernels | None, z: Tensor, weight: Tensor, bias: Tensor | None,
-    table: Table, impl: Impl, dtype: torch.dtype,
-) -> Tensor:  # fmt: skip
+    kernels: LinearKernels | None,
+    z: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    table: Table,
+    impl: Impl,
+    dtype: torch.dtype,
+) -> Tensor:
     if kernels is None:
         return unviewed(DIRECT.dense_linear(z, weight.to(dtype), bias, table, impl))
     out = kernels.forward(z, weight, bias, table)
@@ -99,19 +117,31 @@ _apply = private.quick_apply(_Linear)
 
 @torch.library.custom_op("fta_core::linear", mutates_args=())
 def _forward_op(
-    z: Tensor, weight: Tensor, bias: Tensor | None, rows: Tensor, ramp: int, width: int,
-    impl: str, dtype: torch.dtype,
-) -> Tensor:  # fmt: skip
+    z: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    rows: Tensor,
+    ramp: int,
+    width: int,
+    impl: str,
+    dtype: torch.dtype,
+) -> Tensor:
     table = table_of(rows, ramp, width)
-    kernels = choose(impl, DIRECT.linear_kernels, z, weight, table, impl)  # type: ignore[arg-type]
+    kernels = choose(impl, DIRECT.linear_kernels, z, weight, table)  # type: ignore[arg-type]
     return _compute(kernels, z, weight, bias, table, "auto", dtype)
 
 
 @torch.library.custom_op("fta_core::linear_backward", mutates_args=())
 def _backward_op(
-    z: Tensor, weight: Tensor, grad: Tensor, rows: Tensor, ramp: int, width: int,
-    impl: str, want_weight: bool,
-) -> tuple[Tensor, Tensor]:  # fmt: skip
+    z: Tensor,
+    weight: Tensor,
+    grad: Tensor,
+    rows: Tensor,
+    ramp: int,
+    width: int,
+    impl: str,
+    want_weight: bool,
+) -> tuple[Tensor, Tensor]:
     table, wanted = table_of(rows, ramp, width), Wanted(want_weight)
     dz, dw, _ = DIRECT.linear_backward(z, weight, grad, table, impl, wanted)  # type: ignore[arg-type]
     dw = dw if isinstance(dw, Tensor) else weight.new_empty(0)
@@ -120,17 +150,29 @@ def _backward_op(
 
 @_forward_op.register_fake
 def _(
-    z: Tensor, weight: Tensor, bias: Tensor | None, rows: Tensor, ramp: int, width: int,
-    impl: str, dtype: torch.dtype,
-) -> Tensor:  # fmt: skip
+    z: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    rows: Tensor,
+    ramp: int,
+    width: int,
+    impl: str,
+    dtype: torch.dtype,
+) -> Tensor:
     return z.new_empty((*z.shape[:-1], weight.shape[-1]), dtype=dtype)
 
 
 @_backward_op.register_fake
 def _(
-    z: Tensor, weight: Tensor, grad: Tensor, rows: Tensor, ramp: int, width: int,
-    impl: str, want_weight: bool,
-) -> tuple[Tensor, Tensor]:  # fmt: skip
+    z: Tensor,
+    weight: Tensor,
+    grad: Tensor,
+    rows: Tensor,
+    ramp: int,
+    width: int,
+    impl: str,
+    want_weight: bool,
+) -> tuple[Tensor, Tensor]:
     return z.new_empty(z.shape), weight.new_empty(weight.shape if want_weight else 0)
 
 

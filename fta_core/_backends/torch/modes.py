@@ -43,6 +43,13 @@ def mode_of(*tensors: Tensor | None) -> Mode:
     return Mode.REFERENCE if torch.jit.is_tracing() else Mode.EAGER
 
 
+def has_only_vmap_and_grad() -> bool:
+    """Whether some transforms are active, and nothing else that would watch a call."""
+    if mode_of() is not Mode.TRANSFORMED or private.tensors_may_have_tangents():
+        return False
+    return set(private.active_transforms()) <= {"Vmap", "Grad"}
+
+
 def kernel_can_run_backward(*tensors: Tensor) -> bool:
     """Whether nothing will differentiate, batch or record the gradient made from these."""
     if torch.is_grad_enabled() and any(x.requires_grad for x in tensors):

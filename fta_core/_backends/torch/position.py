@@ -6,7 +6,7 @@ from torch import Tensor
 
 from ... import _reference
 from ..._kernels.cpu import loader
-from ..._kernels.interface import PositionKernels
+from ..._kernels.interface import PositionKernels, Unavailable
 from . import private
 from .activation import DIFFERENTIABLE, Context
 from .direct import WORKING_TYPE
@@ -14,13 +14,13 @@ from .host import TORCH_HOST
 from .modes import Mode, mode_of
 
 
-def kernels(z: Tensor, edges: Tensor, gaps: Tensor | None) -> PositionKernels | str:
+def kernels(z: Tensor, edges: Tensor, gaps: Tensor | None) -> PositionKernels | Unavailable:
     if mode_of(z, edges, gaps) is not Mode.EAGER or private.tensors_may_have_tangents():
         return DIFFERENTIABLE.no_kernel
     if edges.requires_grad and torch.is_grad_enabled():
-        return "the gradient of the edges needs plain torch"
+        return Unavailable("the gradient of the edges needs plain torch")
     if not z.is_cpu:
-        return f"tile_position has none on {z.device}"
+        return Unavailable(f"tile_position has none on {z.device}")
     return loader.position(TORCH_HOST, WORKING_TYPE[z.dtype])
 
 

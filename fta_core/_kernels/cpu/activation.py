@@ -1,104 +1,121 @@
-"""The activation and its gradient on the CPU. Each input touches only its window of tiles."""
+"""The activation and its gradient, dense or sparse. Each input touches only its window of tiles."""
 
 import functools
 import math
+from typing import NamedTuple
 
-import numpy as np
-
-from ..._table import EDGES, Layout, Table
+from ... import _reference
+from ..._table import Layout, Table
 from ..._types import Array, Shape
-from ..interface import table_shape, tiled_shape
-from .jit import Kernel, Reals, compiled
-from .launch import Host, Plan
-from .packed import VECTOR, pull_windows, write_windows
-from .simd import stack_int32
-from .window import BLOCK, LANES, clear, is_nan, locate, next_row, pull_back, span, write_values
+from ..interface import tiled_shape
+from . import simd
+from .census import plan_census
+from .flow import Span, Variable, blocks, loop, when
+from .jit import Integers, Reals, compiled
+from .launch import Host, Plan, Work
+from .planes import plan_planes
+from .simd import INT64, Lanes
+from .windows import BLOCK, MOST_TILES, Form, Inputs, describe, first_columns, packs
 
 ZEROED = 2048  # outputs zeroed at a time, so that their windows are written in the L1 cache
+AHEAD = 128  # inputs
 
 
-def _forward(ramp: int, shared: int, pack: int) -> Kernel:
-    """``pack`` inputs go at a time, unless that is 0. ``shared`` means a table of one row."""
-
-    def kernel(
-        start: int, stop: int, z: Reals, out: Reals, rows: Reals, size: int, k: int, width: int
-    ) -> None:
-        firsts = stack_int32(BLOCK)
-        block = (ZEROED // k // 4 + 1) * 4 if k * BLOCK > ZEROED else BLOCK
-        r = start * (EDGES + k + 1) % size
-        for base in range(start, stop, block):
-            count, n = min(block, stop - base), 0
-            locate(z, base, count, rows, r, k, size, k - width, firsts)
-            if width < k:
-                clear(out, base * k, count * k)
-            if pack:
-                while n + pack <= count:
-                    i = base + n
-                    if write_windows(z, i, rows, r, k, size, firsts, n, out, ramp, shared, pack):
-                        break  # a NaN fills every tile, which the loop below sees to
-                    n += pack
-                    for _ in range(0 if shared else pack):
-                        r = next_row(r, k, size)
-            for i in range(base + n, base + count):
-                j, end = (0, k) if is_nan(z, i) else (firsts[i - base], firsts[i - base] + width)
-                while j + LANES <= end:
-                    write_values(z, i, rows, r, k, j, out, i * k + j, ramp, LANES)
-                    j += LANES
-                while j < end:
-                    write_values(z, i, rows, r, k, j, out, i * k + j, ramp, 1)
-                    j += 1
-                r = next_row(r, k, size)
-
-    return kernel
+class Forward(NamedTuple):
+    inputs: Inputs
+    out: Reals
+    block: Lanes  # inputs whose outputs are zeroed at a time
 
 
-def _backward(ramp: int, shared: int, pack: int) -> Kernel:
-    def kernel(
-        start: int, stop: int, z: Reals, grad: Reals, out: Reals,
-        rows: Reals, size: int, k: int, width: int, step: int,
-    ) -> None:  # fmt: skip
-        firsts = stack_int32(BLOCK)
-        r = start * (EDGES + k + 1) % size
-        for base in range(start, stop, BLOCK):
-            count, n = min(BLOCK, stop - base), 0
-            locate(z, base, count, rows, r, k, size, k - width, firsts)
-            if pack:
-                while n + pack <= count:
-                    i = base + n
-                    pull_windows(
-                        z, i, rows, r, k, size, firsts, n, grad, step, out, ramp, shared, pack
-                    )
-                    n += pack
-                    for _ in range(0 if shared else pack):
-                        r = next_row(r, k, size)
-            for i in range(base + n, base + count):
-                j, at, total = firsts[i - base], i * step, np.float32(0)
-                end = j + width
-                while j + LANES <= end:
-                    total += pull_back(z, i, rows, r, k, j, grad, at + j, ramp, LANES)
-                    j += LANES
-                while j < end:
-                    total += pull_back(z, i, rows, r, k, j, grad, at + j, ramp, 1)
-                    j += 1
-                out[i] = total
-                r = next_row(r, k, size)
+def activate(job: Forward, items: Span, form: Form) -> None:
+    k = job.inputs.table.k
+    for block in blocks(items, job.block):
+        with when(job.inputs.width < k):
+            (job.out + block.start * k).clear(block.size * k)
+        for pack in packs(job.inputs, block, form):
+            for step in pack.steps(job.inputs, form):
+                values = step.parts(_reference.values(simd, step.z, step.tiles), pack)
+                for n, (first, part) in enumerate(zip(pack.firsts, values, strict=True)):
+                    (job.out + ((pack.start + n) * k + first + step.offset)).store(part)
+            with when(simd.isnan(pack.z).any()):
+                _spread_nan(job, Span(pack.start, simd.integer(pack.z.size)))
 
-    return kernel
+
+def _spread_nan(job: Forward, inputs: Span) -> None:
+    """A NaN fills all of its tiles. Its window starts at the first, and holds it already."""
+    k = job.inputs.table.k
+    for index in loop(inputs):
+        with when(simd.isnan(job.inputs.z[index])):
+            for tile in loop(k):
+                job.out[index * k + tile] = job.out[index * k]
+
+
+class Backward(NamedTuple):
+    inputs: Inputs
+    grad: Reals
+    out: Reals
+    stride: Lanes  # of the inputs in grad: k, or 0 if they all have the same incoming gradients
+
+
+def differentiate(job: Backward, items: Span, form: Form) -> None:
+    for block in blocks(items, BLOCK):
+        for pack in packs(job.inputs, block, form):
+            places = [
+                job.grad + ((pack.start + n) * job.stride + j) for n, j in enumerate(pack.firsts)
+            ]
+            for place in places:  # the processor does not foresee reads with gaps between them
+                (place + AHEAD * job.stride).prefetch(level=1)
+            total = Variable(simd.zeros_like(pack.z))
+            for step in pack.steps(job.inputs, form):
+                incoming = simd.join([(place + step.offset).load(form.tiles) for place in places])
+                terms = _reference.times_slopes(simd, step.z, step.tiles, incoming)
+                total.add(simd.where(step.is_new, terms, 0).sums(len(places)))
+            (job.out + pack.start).store(total.get())
+
+
+class Sparse(NamedTuple):
+    inputs: Inputs
+    indices: Integers
+    values: Reals
+    features: Lanes
+
+
+def list_windows(job: Sparse, items: Span, form: Form) -> None:
+    k, width = job.inputs.table.k, job.inputs.width
+    feature, lanes = Variable(items.start % job.features), simd.arange(form.tiles).to(INT64)
+    for block in blocks(items, BLOCK):
+        for pack in packs(job.inputs, block, form):
+            columns = first_columns(pack, feature, job.features, k)
+            for step in pack.steps(job.inputs, form):
+                values = step.parts(_reference.values(simd, step.z, step.tiles), pack)
+                for n, (column, part) in enumerate(zip(columns, values, strict=True)):
+                    at = (pack.start + n) * width + step.offset
+                    (job.indices + at).store(lanes + (column + step.offset))
+                    (job.values + at).store(part)
 
 
 @functools.lru_cache(maxsize=1024)
 def plan(z: Shape, layout: Layout, backward: bool = False, one_gradient: bool = False) -> Plan:
     """With ``one_gradient``, every input reads the same k incoming gradients."""
-    k, width, count, rows = layout.k, span(layout), math.prod(z), table_shape(z, layout)
-    inputs, numbers = {"z": tuple(z), "rows": rows}, dict(size=math.prod(rows), k=k, width=width)
-    make, out = _forward, tiled_shape(z, layout)
-    if backward:
-        inputs["grad"], numbers["step"] = ((k,), 0) if one_gradient else (out, k)
-        make, out = _backward, tuple(z)
-    pack = VECTOR // (LANES * np.dtype(layout.dtype).itemsize) if width == LANES else 0
-    kernel = compiled(make, layout.dtype, layout.ramp, bool(pack) and layout.rows == 1, pack)
-    cost = count * (width + k / 10)
-    return Plan(kernel, inputs, {"out": out}, count, cost, turns=8, **numbers)
+    k, count, out = layout.k, math.prod(z), tiled_shape(z, layout)
+    width = min(k, max(layout.width, MOST_TILES))  # a whole vector is faster than a part of one
+    form, inputs, numbers = describe(z, layout, width)
+    work = Work(count, count * (width + k / 10), turns=8)
+    if not backward:
+        numbers["block"] = min(BLOCK, (ZEROED // k // 16 + 1) * 16 if k <= ZEROED // 4 else 4)
+        return Plan(compiled(activate, layout.dtype, form), inputs, {"out": out}, work, numbers)
+    inputs["grad"], numbers["stride"] = ((k,), 0) if one_gradient else (out, k)
+    return Plan(
+        compiled(differentiate, layout.dtype, form), inputs, {"out": tuple(z)}, work, numbers
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def plan_sparse(z: Shape, layout: Layout) -> Plan:
+    (form, inputs, numbers), count = describe(z, layout, layout.width), math.prod(z)
+    outputs = dict.fromkeys(("indices", "values"), (*z[:-1], z[-1] * layout.width))
+    kernel, work = compiled(list_windows, layout.dtype, form), Work(count, count * layout.width, 8)
+    return Plan(kernel, inputs, outputs, work, numbers | {"features": z[-1]})
 
 
 class Activation:
@@ -112,7 +129,22 @@ class Activation:
 
     def backward(self, z: Array, grad: Array, table: Table) -> Array:
         call = plan(z.shape, table.layout, True)
-        if self.host.is_broadcast(grad) and grad.shape == call.inputs["grad"] and call.count:
+        if self.host.is_broadcast(grad) and grad.shape == call.inputs["grad"] and call.work.items:
             grad = grad.reshape(-1)[: table.layout.k]  # the gradient of a sum needs no full copy
             call = plan(z.shape, table.layout, True, one_gradient=True)
         return self.host.run(call, z=z, grad=grad, rows=table.rows)["out"]
+
+    def sparse(self, z: Array, table: Table) -> tuple[Array, Array]:
+        found = self.host.run(plan_sparse(z.shape, table.layout), z=z, rows=table.rows)
+        return found["indices"], found["values"]
+
+    def forward_on_axis(self, z: Array, axis: int, table: Table) -> Array:
+        call = plan_planes(z.shape, axis, table.layout, False)
+        return self.host.run(call, z=z, rows=table.rows)["tiles"]
+
+    def backward_on_axis(self, z: Array, grad: Array, axis: int, table: Table) -> Array:
+        call = plan_planes(z.shape, axis, table.layout, True)
+        return self.host.run(call, z=z, tiles=grad, rows=table.rows)["dz"]
+
+    def census(self, z: Array, table: Table) -> dict[str, Array]:
+        return self.host.run(plan_census(z.shape, table.layout), z=z, rows=table.rows)

@@ -1,120 +1,112 @@
 """Compile a CPU kernel to a C function that any number of threads can join.
 
-The function takes a *job*: 64-bit integers that hold a cursor, the number of items, the items to
-claim at a time, and then the kernel's arguments. Each thread claims items until none are left.
+A kernel is a function of its arguments, in a NamedTuple; a `Span` of the items of work; and any
+constants that it is compiled for. The C function takes a *job*: 64-bit integers that hold a cursor,
+the number of items, the items to claim at a time, and then the arguments. Each thread claims items
+until none are left.
 """
 
 import contextlib
 import ctypes
 import functools
-import inspect
 import types
+import typing
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
-from typing import NewType
+from typing import Annotated, Any
 
 import numba
-import numpy as np
 from llvmlite import ir
-from numba.core.base import BaseContext
-from numba.core.typing import Context, Signature
 from numba.extending import intrinsic
 
-from .launch import ARGUMENTS, CLAIM, COUNT, Compiled
-from .simd import Intrinsic, Values
+from .flow import Span, Variable, as_long_as
+from .launch import ARGUMENTS, CLAIM, COUNT, CURSOR, Compiled
+from .memory import Memory
+from .simd import BUILDER, INT64, Lanes, minimum
 
-Kernel = Callable[..., None]
-Reals = NewType("Reals", np.ndarray)  # in a kernel, a pointer to numbers of the working type
-Integers = NewType("Integers", np.ndarray)
+# The kinds of argument, beside `Lanes` for an integer and NamedTuples of all these.
+Reals = Annotated[Memory, "the working type"]
+Integers = Annotated[Memory, "int64"]
 
-# Numba checks a cached function against its own file alone, yet ours inline code from others.
+_ELEMENTS = {"float32": ir.FloatType(), "float64": ir.DoubleType(), "int64": INT64}
+
+# Numba checks a cached function against its own file alone, yet ours are written by others.
 _HERE = Path(__file__).parent
-_SOURCES = [
-    *(_HERE.parents[1] / f for f in ("_reference.py", "_table.py")),
-    *sorted(_HERE.glob("*.py")),
-]
-STAMP = zlib.crc32(b"".join(path.read_bytes() for path in _SOURCES))
-
-_OPTIONS = {"error_model": "numpy", "_nrt": False}
-helper = numba.njit(no_cfunc_wrapper=True, no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
-
-
-@intrinsic
-def fetch_add(context: Context, pointer: numba.types.Type, amount: numba.types.Type) -> Intrinsic:
-    """Add to ``pointer[0]`` atomically, and give what it held before."""
-
-    def generate(
-        context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values
-    ) -> ir.Value:
-        return builder.atomic_rmw("add", *args, "seq_cst")
-
-    return numba.int64(pointer, numba.int64), generate
-
-
-def _unpacker(kinds: list[numba.types.Type]) -> Callable:
-    """An intrinsic that gives start, stop, and a job's arguments as these types."""
-
-    @intrinsic
-    def unpack(
-        context: Context, job: numba.types.Type, start: numba.types.Type, stop: numba.types.Type
-    ) -> Intrinsic:
-        def generate(
-            context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values
-        ) -> ir.Value:
-            values = list(args[1:])
-            for i, kind in enumerate(kinds[2:], ARGUMENTS):
-                slot = builder.gep(args[0], [context.get_constant(numba.int64, i)])
-                pointer = context.get_value_type(kind).as_pointer()
-                values.append(builder.load(builder.bitcast(slot, pointer)))
-            return context.make_tuple(builder, signature.return_type, values)
-
-        return numba.types.Tuple(kinds)(job, start, stop), generate
-
-    return unpack
-
-
-kernel: Kernel  # each copy of `_work` has its own of these two globals
-unpack: Callable
-
-
-def _work(job: Integers) -> None:
-    count, items = job[COUNT], job[CLAIM]
-    start = fetch_add(job, items)
-    while start < count:
-        stop = start + items if start + items < count else count
-        kernel(*unpack(job, start, stop))  # noqa: F821
-        start = fetch_add(job, items)
+_SOURCES = [_HERE.parents[1] / "_reference.py", _HERE.parents[1] / "_table.py", *_HERE.glob("*.py")]
+STAMP = zlib.crc32(b"".join(path.read_bytes() for path in sorted(_SOURCES)))
 
 
 @functools.cache
-def compiled(make: Callable[..., Kernel], dtype: str, *constants: int) -> Compiled:
-    """``make(*constants)``, a function of ``(start, stop, *arguments)``, as a cached C function."""
-    function = make(*constants)
-    parameters = inspect.signature(function).parameters
-    arrays = {Reals: dtype, Integers: "int64"}
+def compiled(kernel: Callable[..., None], dtype: str, *constants: Hashable) -> Compiled:
+    """The kernel as a C function, from Numba's cache if it is there."""
+    bundle = next(iter(typing.get_type_hints(kernel).values()))
+    kinds = dict(_flattened(bundle))
+    places = {name: place for place, name in enumerate(kinds, ARGUMENTS)}
     dtypes = {
-        name: arrays[x.annotation] for name, x in parameters.items() if x.annotation in arrays
+        n: dtype if kind is Reals else "int64" for n, kind in kinds.items() if kind is not Lanes
     }
-    pointers = {name: numba.types.CPointer(getattr(numba, x)) for name, x in dtypes.items()}
-    kinds = [pointers.get(name, numba.int64) for name in parameters]
-    scope = {"kernel": helper(function), "unpack": _unpacker(kinds)}
-    work = types.FunctionType(_work.__code__, globals() | scope)
+
+    def work(job: Memory) -> None:
+        def unpack(name: str, kind: Any) -> Any:
+            if hasattr(kind, "_fields"):
+                return kind(*(unpack(*field) for field in kind.__annotations__.items()))
+            word = job[places[name]]
+            return Memory.at(word, _ELEMENTS[dtypes[name]]) if name in dtypes else word
+
+        arguments, count, claim = unpack("", bundle), job[COUNT], job[CLAIM]
+        start = Variable((job + CURSOR).fetch_add(claim))
+        for _ in as_long_as(lambda: start.get() < count):
+            kernel(arguments, Span(start.get(), minimum(claim, count - start.get())), *constants)
+            start.set((job + CURSOR).fetch_add(claim))
+
+    variant = zlib.crc32(repr(constants).encode())
+    name = f"{kernel.__name__}_{dtype}_{variant}_{STAMP}"
+    call = c_function(work, cache_as=name)
+    return Compiled(name, address_of(call), call, places, dtypes)
+
+
+def _flattened(bundle: Any) -> Iterator[tuple[str, Any]]:
+    for name, kind in bundle.__annotations__.items():
+        yield from _flattened(kind) if hasattr(kind, "_fields") else [(name, kind)]
+
+
+def _entry(address: int) -> int:
+    write_body(address)  # type: ignore[name-defined]  # noqa: F821 (each copy has its own)
+    return 0
+
+
+def c_function(body: Callable[[Memory], None], cache_as: str = "") -> Callable[[int], int]:
+    """A C function of the address of 64-bit integers. It returns 0, and releases the GIL."""
+
+    def generate(context: object, builder: ir.IRBuilder, _: object, values: list) -> ir.Value:
+        BUILDER.set(builder)
+        body(Memory.at(Lanes(values[0])))
+        return values[0]
+
+    write_body = intrinsic(lambda context, address: (address(address), generate))
+    entry = types.FunctionType(_entry.__code__, globals() | {"write_body": write_body})
     # A name per variant gives each its own cache file, so concurrent processes cannot mix them up.
-    name = work.__qualname__ = "_".join(map(str, (make.__name__, dtype, *constants, STAMP)))
-    native = c_function(numba.void(numba.types.CPointer(numba.int64)), work)
-    call = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(native.address)
+    entry.__qualname__ = cache_as or body.__name__
+    native = _with_cache(entry) if cache_as else _compile(entry)
+    call = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(native.address)
     vars(call)["keep_alive"] = native
-    places = {name: place for place, name in enumerate(list(parameters)[2:], ARGUMENTS)}
-    return Compiled(name, native.address, call, places, dtypes)
+    return call
 
 
-def c_function(signature: Signature, function: Callable) -> "numba.core.ccallback.CFunc":
+def address_of(function: Any) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+def _compile(entry: Callable[[int], int], cache: bool = False) -> Any:
+    return numba.cfunc(numba.int64(numba.int64), cache=cache, _nrt=False)(entry)
+
+
+def _with_cache(entry: Callable[[int], int]) -> Any:
     """From Numba's cache if that can be read, and into it if it can be written."""
-    cached = numba.cfunc(signature, cache=True, **_OPTIONS)
     with contextlib.suppress(Exception):  # a damaged file can raise anything
-        return cached(function)
+        return _compile(entry, cache=True)
     with contextlib.suppress(Exception):
-        numba.core.caching.FunctionCache(function).flush()  # forget that file
-        return cached(function)
-    return numba.cfunc(signature, **_OPTIONS)(function)
+        numba.core.caching.FunctionCache(entry).flush()  # forget that file
+        return _compile(entry, cache=True)
+    return _compile(entry)

@@ -27,28 +27,30 @@ class Compiled(NamedTuple):
 
     name: str
     address: int
-    call: Callable[[int], None]  # releases the GIL
+    call: Callable[[int], int]  # releases the GIL
     places: dict[str, int]  # of its arguments in a job
     dtypes: dict[str, str]  # of those that are arrays
 
 
-class Plan:
-    """A call of a kernel on arrays of known shapes. An array that is left out gets no address.
+class Work(NamedTuple):
+    items: int  # which threads may divide
+    nanoseconds: float  # that they take in all, roughly
+    turns: int = 1  # the parts that each thread claims: more even out the load, fewer reuse caches
 
-    Args:
-        count: The items of work, which threads may divide.
-        cost: Roughly, the nanoseconds that they take in all.
-        turns: The parts that each thread claims: more even out the load, fewer reuse caches.
-        numbers: The kernel's other arguments.
-    """
+
+class Plan:
+    """A call of a kernel on arrays of known shapes. An array that is left out gets no address."""
 
     def __init__(
-        self, kernel: Compiled, inputs: dict[str, Shape], outputs: dict[str, Shape],
-        count: int, cost: float, turns: int, **numbers: int,
-    ) -> None:  # fmt: skip
-        self.kernel, self.inputs, self.outputs = kernel, inputs, outputs
-        self.count, self.cost, self.turns = count, cost, turns
-        self.job = array("q", [0, count, count] + [0] * len(kernel.places))
+        self,
+        kernel: Compiled,
+        inputs: dict[str, Shape],
+        outputs: dict[str, Shape],
+        work: Work,
+        numbers: dict[str, int],
+    ) -> None:
+        self.kernel, self.inputs, self.outputs, self.work = kernel, inputs, outputs, work
+        self.job = array("q", [0, work.items, work.items] + [0] * len(kernel.places))
         for name, value in numbers.items():
             self.job[kernel.places[name]] = value
 
@@ -56,10 +58,11 @@ class Plan:
 @functools.lru_cache(maxsize=1024)
 def share(plan: Plan, threads: int, worth_sharing: float) -> tuple[int, int]:
     """How many of these threads to use, and the items that each claims at a time."""
-    shares = min(int(2 * plan.cost / worth_sharing), plan.count)
+    items, nanoseconds, turns = plan.work
+    shares = min(int(2 * nanoseconds / worth_sharing), items)
     if min(threads, shares) < 2:
-        return 1, plan.count
-    return min(threads, shares), -(-plan.count // min(shares, plan.turns * threads))
+        return 1, items
+    return min(threads, shares), -(-items // min(shares, turns * threads))
 
 
 class Host:
@@ -77,8 +80,8 @@ class Host:
         for name, shape in plan.outputs.items():
             outputs[name], job[places[name]] = self.empty(shape, dtypes[name])
 
-        threads = 1
-        if plan.cost > LEAST_SHARED and plan.cost > (worth_sharing := self.worth_sharing()):
+        threads, cost = 1, plan.work.nanoseconds
+        if cost > LEAST_SHARED and cost > (worth_sharing := self.worth_sharing()):
             threads, job[CLAIM] = share(plan, self.threads(), worth_sharing)
         if threads > 1:
             self.team(plan.kernel, job, threads, [inputs, outputs])

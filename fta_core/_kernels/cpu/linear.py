@@ -1,202 +1,119 @@
-"""``fta(z) @ weight`` and its gradients on the CPU, from the active tiles alone.
-
-z is ``(ensemble, batch, d)`` and the weight ``(ensemble, d·k, n)``. Both kernels take a block of
-features through the whole batch, so that its weights stay in the cache. Threads divide the batch
-going forward and the features going back: no sum is shared, so no result depends on them.
-"""
+"""Plan the fused product: which kernels to run, and in what blocks."""
 
 import functools
 import math
-from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from ..._table import EDGES, Layout, Table
-from ..._types import Array, Impl, Shape
+from ..._table import Layout, Table
+from ..._types import Array, Shape
 from ..interface import Gradients, Wanted, table_shape
-from .jit import Kernel, Reals, compiled
-from .launch import Host, Plan
-from .products import CHUNK, add_outer, add_rows, dot, drop_zeros, write_dots
+from . import gradients, product
+from .chunks import Ramp
+from .jit import compiled
+from .launch import Host, Plan, Work
+from .memory import VECTOR
+from .panels import MOST_EXAMPLES
 from .rows import gradient_rows
-from .simd import stack_int32, stack_like
-from .window import (
-    BLOCK,
-    LANES,
-    clear,
-    first_tile,
-    is_nan,
-    locate,
-    next_row,
-    prefetch,
-    pull_back,
-    span,
-    write_slopes,
-    write_values,
-)
 
-ENTRIES = 1024  # tiles gathered at a time, and so the widest window
-NARROW = 16  # the most outputs for which a whole window of weights is one vector
-AHEAD = 4  # features whose weights are fetched before they are needed
-CACHE = 1 << 18  # bytes of weights per block of features
+BLOCK_COLUMNS = 128  # of the output, which one search for the tiles serves
+ZEROED_BYTES = 1 << 17  # of the weight's gradient at a time, so that it stays in the L2 cache
 
 
-def _product(ramp: int, lanes: int, vectors: int, chunk: int, tail: int) -> Kernel:
-    def kernel(
-        start: int, stop: int, z: Reals, weight: Reals, bias: Reals, out: Reals,
-        rows: Reals, size: int, k: int, width: int, batch: int, d: int, n: int, block: int,
-        has_bias: int,
-    ) -> None:  # fmt: skip
-        firsts, values = stack_int32(BLOCK), stack_like(z, ENTRIES)
-        tiles, picks = stack_int32(ENTRIES), stack_int32(ENTRIES)
-        for b in range(start, stop):
-            for c in range(n):
-                out[b * n + c] = bias[c] if has_bias else 0
-        while start < stop:
-            member = start // batch
-            end = min((member + 1) * batch, stop)
-            for base in range(0, d, block):
-                count, corner = min(block, d - base), (member * d + base) * k * n
-                first_row = base * (EDGES + k + 1) % size
-                if batch == 1:  # no other example will have fetched these weights
-                    for f in range(base + AHEAD, min(base + AHEAD + count, d)):
-                        r = f * (EDGES + k + 1) % size
-                        j = first_tile(z, start * d + f, rows, r, k - width)
-                        prefetch(weight, ((member * d + f) * k + j) * n, (width - 1) * n)
-                for b in range(start, end):
-                    i, r, v = b * d + base, first_row, 0
-                    locate(z, i, count, rows, r, k, size, k - width, firsts)
-                    for f in range(count):
-                        j = firsts[f]
-                        for _ in range(vectors or width // lanes):
-                            write_values(z, i + f, rows, r, k, j, values, v * lanes, ramp, lanes)
-                            tiles[v] = f * k + j
-                            v, j = v + 1, j + lanes
-                        r = next_row(r, k, size)
-                    if chunk:
-                        v = drop_zeros(values, tiles, v, lanes, picks)
-                        add_rows(out, b * n, weight, corner, n, picks, values, v, 1, chunk, tail)
-                    else:
-                        add_rows(out, b * n, weight, corner, n, tiles, values, v, lanes, 0, tail)
-            start = end
+class _Sizes(NamedTuple):
+    """What both passes derive from the shapes. The weight is a matrix, or one per matrix of z."""
 
-    return kernel
+    inputs: dict[str, Shape]
+    layout: Layout
+    members: int
+    batch: int
+    features: int
+    outputs: int
 
-
-def _gradients(ramp: int, lanes: int, vectors: int, chunk: int, tail: int) -> Kernel:
-    def kernel(
-        start: int, stop: int, z: Reals, weight: Reals, grad: Reals,
-        dz: Reals, dw: Reals, db: Reals,
-        rows: Reals, size: int, k: int, width: int, batch: int, d: int, n: int, block: int,
-        want_dw: int, db_rows: int,
-    ) -> None:  # fmt: skip
-        firsts, values, factors = stack_int32(BLOCK), stack_like(z, LANES), stack_like(z, LANES)
-        if db_rows >= 0 and start == 0:
-            clear(db, 0, n)
-            for b in range(db_rows):
-                for c in range(n):
-                    db[c] += grad[b * n + c]
-        while start < stop:
-            member, base = start // d, start % d
-            count = min(block, d - base, stop - start)
-            first_row = base * (EDGES + k + 1) % size
-            clear(dw, start * k * n * want_dw, count * k * n * want_dw)
-            for b in range(member * batch, (member + 1) * batch):
-                r, g = first_row, b * n
-                locate(z, b * d + base, count, rows, r, k, size, k - width, firsts)
-                for f in range(count):
-                    i, corner, j = b * d + base + f, (start + f) * k * n, firsts[f]
-                    total = np.float32(0)
-                    for _ in range(vectors or width // lanes):
-                        at = corner + j * n
-                        write_values(z, i, rows, r, k, j, values, 0, ramp, lanes)
-                        if chunk:
-                            write_slopes(z, i, rows, r, k, j, factors, ramp, lanes)
-                            for t in range(lanes):
-                                if want_dw and values[t] != 0:
-                                    add_outer(dw, at, values, t, grad, g, n, 1, chunk, tail)
-                                if factors[t] != 0:
-                                    total += factors[t] * dot(weight, at, grad, g, n, chunk, tail)
-                                at += n
-                        else:
-                            write_dots(factors, weight, at, grad, g, lanes, tail)
-                            total += pull_back(z, i, rows, r, k, j, factors, 0, ramp, lanes)
-                            if want_dw:
-                                add_outer(dw, at, values, 0, grad, g, n, lanes, 0, tail)
-                        j += lanes
-                    dz[i] = total
-                    if want_dw and is_nan(z, i):  # it fills every tile
-                        for at in range(corner, corner + k * n):
-                            dw[at] = z[i]
-                    r = next_row(r, k, size)
-            start += count
-
-    return kernel
-
-
-def obstacle(layout: Layout, z: Shape, n: int, dtype: str, impl: Impl) -> str:
-    """Why to take the dense product for n outputs of this working type, or nothing.
-
-    The kernels win if at most half the tiles are visited, if a window of weights fits in registers,
-    or if the product is too small to repay several calls. The crossover benchmark shows it.
-    """
-    width = span(layout)
-    if not (n and z[-1] and dtype == layout.dtype and width <= ENTRIES):
-        return (
-            "the sparse product needs a weight that is not empty, one working type, "
-            f"and at most {ENTRIES:,} active tiles per input"
-        )
-    in_registers = n <= NARROW and width % LANES == 0 and n * width <= 256
-    pays = layout.k >= 2 * width or in_registers or math.prod(z) * width * n <= 1 << 21
-    return "" if pays or impl == "kernel" else "the dense product is faster"
-
-
-class _Sizes:
-    """What both passes derive from z's shape. The weight is a matrix, or one per matrix of z."""
-
-    def __init__(self, z: Shape, weight: Shape, layout: Layout) -> None:
-        k, width, d, n = layout.k, span(layout), z[-1], weight[-1]
+    @classmethod
+    def of(cls, z: Shape, weight: Shape, layout: Layout) -> "_Sizes":
         ensemble, rows = z[:-2] if len(weight) > 2 else (), table_shape(z, layout)
-        self.layout, self.members, self.examples = layout, math.prod(ensemble), math.prod(z[:-1])
-        self.inputs = {"z": tuple(z), "weight": (*ensemble, d * k, n), "rows": rows}
-        self.out = *z[:-1], n
-        batch = z[-2] if ensemble else self.examples
-        self.numbers = dict(size=math.prod(rows), k=k, width=width, batch=batch, d=d, n=n)
-        self.cost = math.prod(z) * width * (1 + n / 16)
+        inputs = {"z": tuple(z), "weight": (*ensemble, z[-1] * layout.k, weight[-1]), "rows": rows}
+        batch = z[-2] if ensemble else math.prod(z[:-1])
+        return cls(inputs, layout, math.prod(ensemble), batch, z[-1], weight[-1])
 
-        itemsize, lanes = np.dtype(layout.dtype).itemsize, 1 if width % LANES else LANES
-        columns = (0, n) if n <= NARROW else (CHUNK // itemsize, n % (CHUNK // itemsize))
-        self.constants = layout.ramp, lanes, width == lanes, *columns
-        self.block = max(1, min(BLOCK, ENTRIES // width, CACHE // (k * n * itemsize)))
+    @property
+    def out(self) -> Shape:
+        return *self.inputs["z"][:-1], self.outputs
 
-    def plan(
-        self, make: Callable[..., Kernel], inputs: dict[str, Shape], outputs: dict[str, Shape],
-        count: int, passes: int, **numbers: int,
-    ) -> Plan:  # fmt: skip
-        """``passes`` counts the matrices of the weight's size that share the time and the cache."""
-        dtype, block = self.layout.dtype, self.block // passes or 1
-        return Plan(
-            compiled(make, dtype, *self.constants), self.inputs | inputs, outputs,
-            count, passes * self.cost, turns=1, block=block, **self.numbers, **numbers,
-        )  # fmt: skip
+    @property
+    def itemsize(self) -> int:
+        return np.dtype(self.layout.dtype).itemsize
+
+    @property
+    def nanoseconds(self) -> float:
+        """Roughly, of the forward pass."""
+        inputs = self.members * self.batch * self.features
+        return inputs * self.layout.width / 4 * (3 + self.outputs * self.itemsize / 64)
+
+    def padded(self, columns: int) -> int:
+        """The width of the panels that hold this many columns."""
+        lanes = VECTOR // self.itemsize
+        return next(
+            (n for n in (lanes // 4, lanes // 2) if columns <= n), -(-columns // lanes) * lanes
+        )
+
+    def numbers(self, most_examples: int) -> dict[str, int]:
+        """The arguments of `Product`, with blocks of examples that are as even as can be."""
+        blocks = math.ceil(self.batch / min(most_examples, MOST_EXAMPLES))
+        sizes = {"batch": self.batch, "features": self.features, "outputs": self.outputs}
+        table = {"row_count": self.layout.rows, "k": self.layout.k}
+        return sizes | table | {"block_examples": math.ceil(self.batch / max(blocks, 1))}
 
 
 @functools.lru_cache(maxsize=1024)
 def plan_forward(z: Shape, weight: Shape, layout: Layout, has_bias: bool) -> Plan:
-    sizes = _Sizes(z, weight, layout)
-    bias = {"bias": sizes.out[-1:]} if has_bias else {}
-    return sizes.plan(_product, bias, {"out": sizes.out}, sizes.examples, 1, has_bias=has_bias)
+    sizes = _Sizes.of(z, weight, layout)
+    columns = min(sizes.outputs, BLOCK_COLUMNS)
+    stride = sizes.padded(columns)
+    if stride * sizes.itemsize % 512 == 0:  # such rows would crowd into a few sets of the cache
+        stride += VECTOR // sizes.itemsize
+    numbers = sizes.numbers(product.SUMS_BYTES // (stride * sizes.itemsize))
+    # A copy pays if a row spans several panels, and each copy serves many examples and features.
+    panel = product.VECTORS * VECTOR
+    features = 1 << max(1, product.PACKED_BYTES // (layout.k * panel)).bit_length() - 1
+    can_pack = sizes.outputs * sizes.itemsize > panel and features >= 4
+    numbers |= {
+        "bias_size": has_bias * sizes.outputs,
+        "block_columns": columns,
+        "block_stride": stride,
+        "packed_features": features,
+        "packing_pays": 4 * layout.k if can_pack else MOST_EXAMPLES + 1,
+    }
+    items = sizes.members * sizes.batch * -(-sizes.outputs // numbers["block_columns"])
+    inputs = sizes.inputs | ({"bias": (sizes.outputs,)} if has_bias else {})
+    kernel = compiled(product.multiply, layout.dtype, Ramp.of(layout))
+    return Plan(kernel, inputs, {"out": sizes.out}, Work(items, sizes.nanoseconds), numbers)
 
 
 @functools.lru_cache(maxsize=1024)
 def plan_backward(z: Shape, weight: Shape, layout: Layout, wanted: Wanted) -> Plan:
-    sizes, outputs = _Sizes(z, weight, layout), {"dz": tuple(z)}
-    want_dw = wanted.weight and not wanted.sparse
-    if want_dw:
+    sizes, wants_dw = _Sizes.of(z, weight, layout), wanted.weight and not wanted.sparse
+    outputs = {"dz": tuple(z)}
+    if wants_dw:
         outputs["dw"] = sizes.inputs["weight"]
     if wanted.bias:
-        outputs["db"] = sizes.out[-1:]
-    numbers = dict(want_dw=want_dw, db_rows=sizes.examples if wanted.bias else -1)
-    return sizes.plan(_gradients, {"grad": sizes.out}, outputs, sizes.members * z[-1], 2, **numbers)
+        outputs["db"] = (sizes.outputs,)
+    # Sorting pays if a tile has several examples, and the sooner the more vectors a row has.
+    vectors = min(math.ceil(sizes.outputs * sizes.itemsize / VECTOR), 4)
+    sorts = sizes.batch * vectors >= 5 * layout.k and layout.k <= gradients.MOST_SORTED_TILES
+    numbers, per_feature = sizes.numbers(MOST_EXAMPLES), layout.k * sizes.outputs
+    fitting = ZEROED_BYTES // (per_feature * sizes.itemsize)
+    numbers["block_features"] = max(1, min(fitting, VECTOR // sizes.itemsize))
+    numbers["bias_rows"] = sizes.members * sizes.batch if wanted.bias else -1
+    kernel = gradients.pull_back_sorted if sorts else gradients.pull_back
+    items, zeroing = sizes.members * sizes.features, wants_dw * math.prod(sizes.inputs["weight"])
+    work = Work(items, 2 * sizes.nanoseconds + zeroing / 10, turns=max(1, min(items // 64, 4)))
+    inputs = sizes.inputs | {"grad": sizes.out}
+    return Plan(
+        compiled(kernel, layout.dtype, Ramp.of(layout), wants_dw), inputs, outputs, work, numbers
+    )
 
 
 class Linear:
@@ -214,7 +131,7 @@ class Linear:
     ) -> Gradients:
         plan = plan_backward(z.shape, weight.shape, table.layout, wanted)
         found = self.host.run(plan, z=z, weight=weight, grad=grad, rows=table.rows)
-        if wanted.bias and not plan.count:  # an empty ensemble, so the kernel had nothing to do
+        if wanted.bias and not plan.work.items:  # an empty ensemble, so the kernel did nothing
             found["db"][...] = 0
         if wanted.weight and wanted.sparse:
             found["dw"] = gradient_rows(self.host, z, grad, table, weight.shape[-1])

@@ -1,47 +1,51 @@
 """The CPU kernels for a host, or the reason why there are none. Numba loads at the first call."""
 
 import functools
+from typing import TYPE_CHECKING
 
 from ..._table import Layout
-from ..._types import Impl, Shape
-from ..interface import ActivationKernels, LinearKernels, PositionKernels
+from ..._types import Shape
+from ..interface import LinearKernels, PositionKernels, Unavailable
 from .launch import Host
+
+if TYPE_CHECKING:
+    from .activation import Activation
 
 
 @functools.cache
-def _obstacle() -> str:
+def why_no_numba() -> Unavailable | None:
     try:
         import numba
     except ImportError:
-        return "Numba cannot be imported: install fta-core[fast]"
-    return "NUMBA_DISABLE_JIT switches Numba off" if numba.config.DISABLE_JIT else ""
+        return Unavailable("Numba cannot be imported: install fta-core[fast]")
+    return Unavailable("NUMBA_DISABLE_JIT switches Numba off") if numba.config.DISABLE_JIT else None
 
 
 @functools.cache
-def activation(host: Host) -> ActivationKernels | str:
-    if _obstacle():
-        return _obstacle()
+def activation(host: Host) -> "Activation | Unavailable":
+    if unavailable := why_no_numba():
+        return unavailable
     from .activation import Activation
 
     return Activation(host)
 
 
 @functools.cache
-def position(host: Host, dtype: str) -> PositionKernels | str:
-    if _obstacle():
-        return _obstacle()
+def position(host: Host, dtype: str) -> PositionKernels | Unavailable:
+    if unavailable := why_no_numba():
+        return unavailable
     from .position import Position
 
     return Position(host, dtype)
 
 
 @functools.lru_cache(maxsize=1024)
-def linear(
-    host: Host, layout: Layout, z: Shape, outputs: int, dtype: str, impl: Impl
-) -> LinearKernels | str:
-    """For inputs of shape z, and a weight of this working type."""
-    if _obstacle():
-        return _obstacle()
-    from .linear import Linear, obstacle
+def linear(host: Host, layout: Layout, weight: Shape, dtype: str) -> LinearKernels | Unavailable:
+    """For a weight of this shape and working type."""
+    if unavailable := why_no_numba():
+        return unavailable
+    if 0 in weight[-2:] or dtype != layout.dtype:
+        return Unavailable("the sparse product needs a weight that is not empty, of z's type")
+    from .linear import Linear
 
-    return obstacle(layout, z, outputs, dtype, impl) or Linear(host)
+    return Linear(host)

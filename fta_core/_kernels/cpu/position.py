@@ -2,116 +2,83 @@
 
 import functools
 import math
-
-import numba
+from typing import NamedTuple
 
 from ... import _reference
 from ..._types import Array, Shape
 from ..interface import Positions, bad_edges
 from . import simd
-from .jit import Integers, Kernel, Reals, compiled, helper
-from .launch import Host, Plan
-from .simd import Lanes, Memory
-
-LANES = 16
-
-
-@simd.inline(returns=numba.boolean)
-def _are_in_order(edges: Memory, at: Lanes) -> Lanes:
-    return _reference.are_in_order(edges[at], edges[at + 1])
+from .flow import Span, Variable, as_long_as, blocks, loop, when
+from .jit import Integers, Reals, compiled
+from .launch import Host, Plan, Work
+from .simd import Lanes
 
 
-def _search(z: Lanes, edges: Memory, firsts: Lanes, tiles: Lanes) -> Lanes:
-    """Where the left edge of each input's tile is, given where its feature's first edge is."""
-
-    def halve(step: Lanes, at: Lanes) -> Lanes:
-        candidates = ((tiles - 1) >> step) + 1
-        middle = at + (candidates >> 1).to_int32()
-        return simd.where(edges.gather(middle) <= z, middle, at)
-
-    return simd.fold((tiles - 1).bit_length(), firsts, halve)
-
-
-@simd.inline(constants=2)
-def _write_positions(
-    z: Memory,
-    edges: Memory,
-    gaps: Memory,
-    out: Memory,
-    widths: Memory,
-    start: Lanes,
-    stop: Lanes,
-    features: Lanes,
-    tiles: Lanes,
-    has_gaps: int,
-    wants_widths: int,
-) -> None:
-    """For the inputs from ``start`` to ``stop``, a vector at a time."""
-    stride, last = (start * 0 + LANES) % features, features.to_int32()
-
-    def write(vector: Lanes, feature: Lanes) -> Lanes:
-        i = start + vector * LANES
-        exists = i.count_up(LANES) < stop
-        inputs, firsts = (z + i).load_where(exists), feature * (tiles + 1).to_int32()
-        at = _search(inputs, edges, firsts, tiles)
-        left, right = edges.gather(at), edges.gather(at + 1)
-        gap = gaps.gather(feature) if has_gaps else simd.zeros_like(inputs)
-        tile = (at - firsts).to_real(inputs)
-        (out + i).store_where(exists, _reference.position(simd, inputs, left, right, tile, gap))
-        if wants_widths:
-            (widths + i).store_where(exists, _reference.width_around(simd, inputs, left, right))
-        feature = feature + stride.to_int32()
-        return simd.where(feature < last, feature, feature - last)
-
-    first_features = (start % features).to_int32().count_up(LANES) % last
-    simd.fold((stop - start + (LANES - 1)) // LANES, first_features, write)
+class Arguments(NamedTuple):
+    z: Reals
+    edges: Reals
+    gaps: Reals
+    out: Reals
+    widths: Reals
+    faults: Integers  # 1 if some edges are out of order
+    features: Lanes
+    k: Lanes
 
 
-@helper
-def _count_faults(edges: Reals, features: int, tiles: int) -> int:
-    faults = 0
-    for feature in range(features):
-        for tile in range(tiles):
-            faults += not _are_in_order(edges, feature * (tiles + 1) + tile)
-    return faults
-
-
-def _positions(has_gaps: int, wants_widths: int) -> Kernel:
-    def kernel(
-        start: int,
-        stop: int,
-        z: Reals,
-        edges: Reals,
-        gaps: Reals,
-        out: Reals,
-        widths: Reals,
-        faults: Integers,
-        features: int,
-        tiles: int,
-    ) -> None:
-        if start == 0:
-            faults[0] = _count_faults(edges, features, tiles)
-        _write_positions(
-            z, edges, gaps, out, widths, start, stop, features, tiles, has_gaps, wants_widths
+def find_positions(job: Arguments, items: Span, has_gaps: bool, wants_widths: bool) -> None:
+    lanes = job.z.lanes
+    with when(items.start == 0):
+        job.faults[0] = _has_faults(job)
+    for part in blocks(items, lanes):
+        z = (job.z + part.start).load(lanes, part.size)
+        feature = simd.cycle(part.start, job.features, lanes)
+        first = feature * (job.k + 1)
+        place = _search(job, z, first)
+        (left, right), tile = job.edges.gather(place, 2), (place - first).to(job.z.element)
+        (gap,) = job.gaps.gather(feature) if has_gaps else [simd.zeros_like(z)]
+        (job.out + part.start).store(
+            _reference.position(simd, z, left, right, tile, gap), part.size
         )
+        if wants_widths:
+            (job.widths + part.start).store(
+                _reference.width_around(simd, z, left, right), part.size
+            )
 
-    return kernel
+
+def _search(job: Arguments, z: Lanes, first: Lanes) -> Lanes:
+    """The place of the left edge of each input's tile, given that of its feature's first edge."""
+    place, candidates = Variable(first), Variable(job.k)
+    for _ in as_long_as(lambda: candidates.get() > 1):
+        half = candidates.get() >> 1
+        (middle,) = job.edges.gather(place.get() + half)
+        place.set(simd.where(middle <= z, place.get() + half, place.get()))
+        candidates.set(candidates.get() - half)
+    return place.get()
+
+
+def _has_faults(job: Arguments) -> Lanes:
+    found = Variable(simd.arange(job.z.lanes) < 0)
+    for feature in loop(job.features):
+        for part in blocks(Span(feature * (job.k + 1), job.k), job.z.lanes):
+            pair = [(job.edges + (part.start + n)).load(job.z.lanes, part.size) for n in (0, 1)]
+            found.set(found.get() | ~_reference.are_in_order(*pair))
+    return found.get().any()
 
 
 @functools.lru_cache(maxsize=1024)
-def plan(z: Shape, tiles: int, dtype: str, has_gaps: bool, wants_widths: bool) -> Plan:
+def plan(z: Shape, k: int, dtype: str, has_gaps: bool, wants_widths: bool) -> Plan:
     count, features = math.prod(z), z[-1]
-    if features * (tiles + 1) >= 2**31:
-        raise ValueError(f"there must be under 2³¹ edges, got {features:,} × {tiles + 1:,}")
-    inputs: dict[str, Shape] = {"z": tuple(z), "edges": (features, tiles + 1)}
+    if features * (k + 1) >= 2**31:
+        raise ValueError(f"there must be under 2³¹ edges, got {features:,} × {k + 1:,}")
+    inputs: dict[str, Shape] = {"z": tuple(z), "edges": (features, k + 1)}
     outputs: dict[str, Shape] = {"out": tuple(z), "faults": (1,)}
     if has_gaps:
         inputs["gaps"] = (features,)
     if wants_widths:
         outputs["widths"] = tuple(z)
-    kernel = compiled(_positions, dtype, has_gaps, wants_widths)
-    cost = count * (1 + math.log2(tiles) / 2)
-    return Plan(kernel, inputs, outputs, count, cost, turns=2, features=features, tiles=tiles)
+    kernel = compiled(find_positions, dtype, has_gaps, wants_widths)
+    work = Work(count, count * (1 + math.log2(k) / 2), turns=2)
+    return Plan(kernel, inputs, outputs, work, {"features": features, "k": k})
 
 
 class Position:
@@ -121,6 +88,6 @@ class Position:
     def forward(self, z: Array, edges: Array, gaps: Array | None, wants_widths: bool) -> Positions:
         call = plan(z.shape, edges.shape[-1] - 1, self.dtype, gaps is not None, wants_widths)
         found = self.host.run(call, z=z, edges=edges, gaps=gaps)
-        if call.count and found["faults"].item():
+        if call.work.items and found["faults"].item():
             raise bad_edges(edges)
         return Positions(found["out"], found.get("widths"))

@@ -1,44 +1,39 @@
-"""Explicit SIMD for Numba, whose own vectoriser gives up on loops as short as a window of tiles.
+"""Explicit SIMD, as Numba's own vectoriser gives up on loops as short as a window of tiles.
 
-A function under `@inline` runs once, at compile time. Its numbers are `Lanes`, whose operators emit
-LLVM instructions, and this module is their Array API namespace, so it can call the reference.
-LLVM lowers the vectors for whatever processor it finds.
+A kernel is a Python function that runs once, while Numba compiles. Its numbers are `Lanes`, whose
+operators emit LLVM instructions, and this module is their Array API namespace, so it can call the
+reference. LLVM lowers the vectors for whatever processor it finds.
 """
 
-import inspect
+import contextvars
+import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Union
 
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.core.base import BaseContext
-from numba.core.typing import Context, Signature
-from numba.extending import intrinsic
 
-_I32, _I64 = ir.IntType(32), ir.IntType(64)
+INT32, INT64 = ir.IntType(32), ir.IntType(64)
+
+# Where the instructions go. `jit` sets it.
+BUILDER: contextvars.ContextVar[ir.IRBuilder] = contextvars.ContextVar("builder")
 
 Operand = Union["Lanes", float]
-Values = Sequence[ir.Value]
-Intrinsic = tuple[Signature, Callable[..., ir.Value]]  # its type, and what generates its code
 
 
-def _operator(real: str, integer: str = "", flip: bool = False) -> Callable[..., "Lanes"]:
+def _operator(real: str, integer: str, flip: bool = False) -> Callable[..., "Lanes"]:
     def emit(self: "Lanes", other: Operand) -> "Lanes":
-        a, b = _align(other, self) if flip else _align(self, other)
-        name = integer if isinstance(_element(a), ir.IntType) else real
-        return self.new(getattr(self.builder, name)(a, b))
+        a, b = _of_one_type(other, self) if flip else _of_one_type(self, other)
+        return Lanes(getattr(BUILDER.get(), integer if _is_integer(a.type) else real)(a, b))
 
     return emit
 
 
-def _comparison(op: str) -> Callable[..., "Lanes"]:
+def _comparison(symbol: str) -> Callable[..., "Lanes"]:
     def emit(self: "Lanes", other: Operand) -> "Lanes":
-        a, b = _align(self, other)
-        if isinstance(_element(a), ir.IntType):
-            return self.new(self.builder.icmp_signed(op, a, b))
-        compare = self.builder.fcmp_unordered if op == "!=" else self.builder.fcmp_ordered
-        return self.new(compare(op, a, b))
+        (a, b), builder = _of_one_type(self, other), BUILDER.get()
+        compare = builder.fcmp_unordered if symbol == "!=" else builder.fcmp_ordered
+        return Lanes((builder.icmp_signed if _is_integer(a.type) else compare)(symbol, a, b))
 
     return emit
 
@@ -46,138 +41,111 @@ def _comparison(op: str) -> Callable[..., "Lanes"]:
 class Lanes:
     """A scalar or a vector in a register. Scalars and Python numbers broadcast."""
 
-    def __init__(self, builder: ir.IRBuilder, value: ir.Value) -> None:
-        self.builder, self.value = builder, value
-
-    def new(self, value: ir.Value) -> "Lanes":
-        return Lanes(self.builder, value)
+    def __init__(self, value: ir.Value) -> None:
+        self.value, self.size = value, getattr(value.type, "count", 0)  # 0 for a scalar
 
     __add__ = __radd__ = _operator("fadd", "add")
-    __sub__ = _operator("fsub", "sub")
-    __mul__ = _operator("fmul", "mul")
-    __truediv__ = _operator("fdiv")
-    __floordiv__ = _operator("", "sdiv")
-    __mod__ = _operator("", "srem")
-    __rshift__ = _operator("", "ashr")
+    __mul__ = __rmul__ = _operator("fmul", "mul")
+    __sub__, __rsub__ = _operator("fsub", "sub"), _operator("fsub", "sub", flip=True)
+    __truediv__, __floordiv__ = _operator("fdiv", ""), _operator("", "sdiv")
+    __mod__, __rshift__ = _operator("", "srem"), _operator("", "ashr")
     __and__, __or__ = _operator("", "and_"), _operator("", "or_")
-    __lt__, __le__, __gt__ = _comparison("<"), _comparison("<="), _comparison(">")
+    __lt__, __le__, __gt__, __ge__ = map(_comparison, ("<", "<=", ">", ">="))
     __eq__, __ne__ = _comparison("=="), _comparison("!=")  # type: ignore[assignment]
 
     def __neg__(self) -> "Lanes":
-        return self.new(self.builder.fneg(self.value))
+        return Lanes(BUILDER.get().fneg(self.value))
 
-    def truncate(self) -> "Lanes":
-        return self.new(self.builder.fptosi(self.value, _I32))
+    def __invert__(self) -> "Lanes":
+        return self == 0
 
-    def to_real(self, like: "Lanes") -> "Lanes":
-        kind = like.value.type if hasattr(self.value.type, "count") else _element(like.value)
-        return self.new(self.builder.sitofp(self.value, kind))
+    def __bool__(self) -> bool:
+        raise TypeError("this value is known only when the kernel runs: use `when` or `where`")
 
-    def to_int32(self) -> "Lanes":
-        return self.new(self.builder.trunc(self.value, _I32))
+    def __getitem__(self, lane: int) -> "Lanes":
+        return Lanes(BUILDER.get().extract_element(self.value, INT32(lane)))
 
-    def count_up(self, lanes: int) -> "Lanes":
-        """This integer and the ones after it, as a vector."""
-        return self + self.new(ir.VectorType(self.value.type, lanes)(list(range(lanes))))
+    def to(self, element: ir.Type) -> "Lanes":
+        """In another type. Real numbers are truncated, and true becomes 1."""
+        builder, own = BUILDER.get(), element_of(self.value.type)
+        if own == element:
+            return self
+        if not _is_integer(own):
+            convert = builder.fptosi
+        elif not _is_integer(element):
+            convert = builder.uitofp if own.width == 1 else builder.sitofp
+        else:  # no kernel widens a negative number
+            convert = builder.zext if own.width < element.width else builder.trunc
+        return Lanes(
+            convert(self.value, ir.VectorType(element, self.size) if self.size else element)
+        )
 
-    def bit_length(self) -> "Lanes":
-        zeros = self.builder.ctlz(self.value, cgutils.false_bit)
-        return self.new(self.builder.sub(self.value.type(self.value.type.width), zeros))
-
-    def sum(self) -> "Lanes":
-        """Add the lanes up, halves first, in the same order on every processor."""
-        return self.new(self.builder.extract_element(self.sums(1).value, _I32(0)))
-
-    def sums(self, parts: int) -> "Lanes":
-        """The sum of each of ``parts`` equal runs of lanes. An odd lane out is added last."""
-        terms, n, odd = self, self.value.type.count // parts, []
-        while n > 1:
-            half = n // 2
-            if n % 2:
-                odd.append(terms.pick(range(n - 1, parts * n, n)))
-            left = [part * n + c for part in range(parts) for c in range(half)]
-            terms, n = terms.pick(left) + terms.pick([c + half for c in left]), half
-        return sum(odd, terms)
-
-    def any(self) -> "Lanes":
-        bits = ir.IntType(self.value.type.count)
-        return self.new(self.builder.bitcast(self.value, bits)) != 0
-
-    def pick(self, lanes: Sequence[int]) -> "Lanes":
-        mask = ir.VectorType(_I32, len(lanes))(list(lanes))
-        return self.new(self.builder.shuffle_vector(self.value, self.value, mask))
+    def pick(self, lanes: Sequence[int], other: "Lanes | None" = None) -> "Lanes":
+        """Some lanes of this vector, followed by ``other`` if there is one."""
+        mask = ir.VectorType(INT32, len(lanes))(list(lanes))
+        second = self if other is None else other
+        return Lanes(BUILDER.get().shuffle_vector(self.value, second.value, mask))
 
     def repeat(self, times: int) -> "Lanes":
-        return self.pick([i for i in range(self.value.type.count) for _ in range(times)])
+        return self.pick([lane for lane in range(self.size) for _ in range(times)])
 
-    def tile(self, times: int) -> "Lanes":
-        return self.pick(list(range(self.value.type.count)) * times)
+    def sums(self, parts: int) -> "Lanes":
+        """The sum of each of ``parts`` equal runs of lanes, halves first."""
+        terms, run, odd_ones = self, self.size // parts, []
+        while run > 1:
+            if run % 2:
+                odd_ones.append(terms.pick(range(run - 1, parts * run, run)))
+            left = [part * run + lane for part in range(parts) for lane in range(run // 2)]
+            terms, run = terms.pick(left) + terms.pick([n + run // 2 for n in left]), run // 2
+        return total([terms, *odd_ones])
 
-
-class Memory:
-    """A place in a contiguous array. Nothing checks bounds."""
-
-    def __init__(self, builder: ir.IRBuilder, pointer: ir.Value, element: ir.Type) -> None:
-        self.builder, self.pointer, self.element = builder, pointer, element
-        self.itemsize = 4 if element in (ir.FloatType(), _I32) else 8
-
-    def __add__(self, offset: "Lanes | int") -> "Memory":
-        index = offset.value if isinstance(offset, Lanes) else _I64(offset)
-        return Memory(self.builder, self.builder.gep(self.pointer, [index]), self.element)
-
-    def __getitem__(self, offset: "Lanes | int") -> Lanes:
-        value = self.builder.load((self + offset).pointer, align=1)
-        return Lanes(self.builder, self.builder.sext(value, _I64) if value.type == _I32 else value)
-
-    def load(self, lanes: int) -> Lanes:
-        kind = ir.VectorType(self.element, lanes).as_pointer()
-        return Lanes(
-            self.builder, self.builder.load(self.builder.bitcast(self.pointer, kind), align=1)
-        )
-
-    def store(self, x: Lanes) -> None:
-        self.builder.store(
-            x.value, self.builder.bitcast(self.pointer, x.value.type.as_pointer()), 1
-        )
-
-    def load_where(self, mask: Lanes) -> Lanes:
-        """Lanes outside the mask are 0, and their memory is not touched."""
-        empty = self.zeros(mask.value.type.count).value
-        arguments = [self.pointer, _I32(1), mask.value, empty]
-        return mask.new(self._call(f"masked.load.{_suffix(empty)}.p0", empty.type, arguments))
-
-    def store_where(self, mask: Lanes, x: Lanes) -> None:
-        arguments = [x.value, self.pointer, _I32(1), mask.value]
-        self._call(f"masked.store.{_suffix(x.value)}.p0", ir.VoidType(), arguments)
-
-    def gather(self, offsets: Lanes) -> Lanes:
-        """The numbers at a vector of offsets."""
-        found = self.zeros(offsets.value.type.count).value
-        for lane in map(_I32, range(offsets.value.type.count)):
-            offset = offsets.new(self.builder.extract_element(offsets.value, lane))
-            found = self.builder.insert_element(found, self[offset].value, lane)
-        return offsets.new(found)
-
-    def _call(self, name: str, result: ir.Type, arguments: Values) -> ir.Value:
-        kind = ir.FunctionType(result, [x.type for x in arguments])
-        function = cgutils.get_or_insert_function(self.builder.module, kind, f"llvm.{name}")
-        return self.builder.call(function, arguments)
-
-    def prefetch(self) -> None:
-        """Ask for this place ahead of time. It need not exist."""
-        byte = self.builder.bitcast(self.pointer, cgutils.voidptr_t)
-        self._call("prefetch.p0", ir.VoidType(), [byte, _I32(0), _I32(3), _I32(1)])  # read, keep
-
-    def zeros(self, lanes: int) -> Lanes:
-        return Lanes(self.builder, ir.VectorType(self.element, lanes)(None))
-
-    def clear(self, count: Lanes) -> None:
-        cgutils.memset(self.builder, self.pointer, (count * self.itemsize).value, 0)
+    def any(self) -> "Lanes":
+        return Lanes(BUILDER.get().bitcast(self.value, ir.IntType(self.size))) != 0
 
 
 def where(condition: Lanes, a: Operand, b: Operand) -> Lanes:
-    lanes = getattr(condition.value.type, "count", 0)
-    return condition.new(condition.builder.select(condition.value, *_align(a, b, lanes)))
+    return Lanes(BUILDER.get().select(condition.value, *_of_one_type(a, b, condition.size)))
+
+
+def isnan(x: Lanes) -> Lanes:
+    return x != x
+
+
+def zeros_like(x: Lanes) -> Lanes:
+    return Lanes(_of_one_type(x, 0)[1])
+
+
+def ones_like(x: Lanes) -> Lanes:
+    return Lanes(_of_one_type(x, 1)[1])
+
+
+def minimum(a: Lanes, b: Operand) -> Lanes:
+    return where(a < b, a, b)
+
+
+def total(terms: Sequence[Lanes]) -> Lanes:
+    return functools.reduce(operator.add, terms)
+
+
+def multiply_add(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+    """``a·b + c``, fused if the processor can."""
+    product = BUILDER.get().fmul(*_of_one_type(a, b), flags=["contract"])
+    return Lanes(BUILDER.get().fadd(product, c.value, flags=["contract"]))
+
+
+def integer(x: Operand) -> Lanes:
+    return x if isinstance(x, Lanes) else Lanes(INT64(x))
+
+
+def arange(size: int) -> Lanes:
+    return Lanes(ir.VectorType(INT32, size)(list(range(size))))
+
+
+def cycle(start: Lanes, period: Lanes, size: int) -> Lanes:
+    """``(start + arange(size)) % period``. Processors cannot divide vectors of integers."""
+    turns = ((arange(size).to(ir.FloatType()) + 0.5) / period.to(ir.FloatType())).to(INT32)
+    found = arange(size) - turns * period + start % period
+    return where(found < period, found, found - period)
 
 
 def join(parts: Sequence[Lanes]) -> Lanes:
@@ -185,124 +153,36 @@ def join(parts: Sequence[Lanes]) -> Lanes:
     if len(parts) == 1:
         return parts[0]
     a, b = join(parts[: len(parts) // 2]), join(parts[len(parts) // 2 :])
-    lanes = list(range(2 * a.value.type.count))
-    return a.new(a.builder.shuffle_vector(a.value, b.value, ir.VectorType(_I32, len(lanes))(lanes)))
+    return a.pick(range(2 * a.size), b)
 
 
-def isnan(x: Lanes) -> Lanes:
-    return x != x
+def unzip(vectors: Sequence[Lanes]) -> list[Lanes]:
+    """Read the vectors end to end, and deal their lanes out in turn to as many new ones."""
+    count, size = len(vectors), vectors[0].size
+    for _ in range(count.bit_length() - 1):
+        pairs = list(zip(vectors[::2], vectors[1::2], strict=True))
+        vectors = [a.pick(range(side, 2 * size, 2), b) for side in (0, 1) for a, b in pairs]
+    return list(vectors)
 
 
-def ones_like(x: Lanes) -> Lanes:
-    return x.new(_align(x, 1.0)[1])
+def element_of(kind: ir.Type) -> ir.Type:
+    return getattr(kind, "element", kind)
 
 
-def zeros_like(x: Lanes) -> Lanes:
-    return x.new(_align(x, 0.0)[1])
+def _is_integer(kind: ir.Type) -> bool:
+    return isinstance(element_of(kind), ir.IntType)
 
 
-def multiply_add(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
-    """``a·b + c``, fused if the processor can."""
-    product = a.builder.fmul(a.value, b.value, flags=["contract"])
-    return a.new(a.builder.fadd(product, c.value, flags=["contract"]))
-
-
-def fold(count: Lanes, total: Lanes, step: Callable[[Lanes, Lanes], Lanes]) -> Lanes:
-    """A run-time loop: ``for n in range(count): total = step(n, total)``."""
-    builder = count.builder
-    slot = cgutils.alloca_once_value(builder, total.value)
-    with cgutils.for_range(builder, count.value) as loop:
-        builder.store(step(count.new(loop.index), count.new(builder.load(slot))).value, slot)
-    return count.new(builder.load(slot))
-
-
-def each(count: Lanes, step: Callable[[Lanes], None]) -> None:
-    """A run-time loop: ``for n in range(count): step(n)``."""
-    with cgutils.for_range(count.builder, count.value) as loop:
-        step(count.new(loop.index))
-
-
-def _suffix(vector: ir.Value) -> str:
-    """How LLVM's intrinsics name a vector's type, such as v16f32."""
-    return f"v{vector.type.count}{vector.type.element.intrinsic_name}"
-
-
-def _element(value: ir.Value) -> ir.Type:
-    return getattr(value.type, "element", value.type)
-
-
-def _align(a: Operand, b: Operand, lanes: int = 0) -> list[ir.Value]:
-    """Two operands as LLVM values of one type."""
-    known = [x for x in (a, b) if isinstance(x, Lanes)]
-    builder, element = known[0].builder, _element(known[0].value)
-    lanes = max(lanes, *(getattr(x.value.type, "count", 0) for x in known))
-    values = [x.value if isinstance(x, Lanes) else element(x) for x in (a, b)]
-    for i, value in enumerate(values):
-        if lanes and not isinstance(value.type, ir.VectorType):
-            one = builder.insert_element(ir.VectorType(element, 1)(None), value, _I32(0))
-            values[i] = builder.shuffle_vector(one, one, ir.VectorType(_I32, lanes)(None))
+def _of_one_type(a: Operand, b: Operand, size: int = 0) -> list[ir.Value]:
+    """Two operands as LLVM values of one type: that of the longer, or else of the first."""
+    known = [x for x in (a, b) if isinstance(x, Lanes)] or [integer(a)]
+    model = max(known, key=lambda x: x.size)
+    element, size, builder = element_of(model.value.type), max(size, model.size), BUILDER.get()
+    values = []
+    for x in a, b:
+        x = x.to(element) if isinstance(x, Lanes) else Lanes(element(x))
+        if size and not x.size:
+            one = builder.insert_element(ir.VectorType(element, 1)(None), x.value, INT32(0))
+            x = Lanes(one).repeat(size)
+        values.append(x.value)
     return values
-
-
-@intrinsic(prefer_literal=True)
-def stack_int32(context: Context, count: types.Literal) -> Intrinsic:
-    """A pointer to ``count`` integers on the kernel's stack."""
-
-    def generate(
-        context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values
-    ) -> ir.Value:
-        return cgutils.alloca_once(builder, _I32, count.literal_value)
-
-    return types.CPointer(types.int32)(count), generate
-
-
-@intrinsic(prefer_literal=True)
-def stack_like(context: Context, pointer: types.CPointer, count: types.Literal) -> Intrinsic:
-    """A pointer to ``count`` numbers on the kernel's stack, of the type that ``pointer`` has."""
-
-    def generate(
-        context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values
-    ) -> ir.Value:
-        element = context.get_value_type(pointer.dtype)
-        return cgutils.alloca_once(builder, element, count.literal_value)
-
-    return pointer(pointer, count), generate
-
-
-def inline(returns: types.Type | str = types.none, constants: int = 0) -> Callable[..., Callable]:
-    """Make a function of `Memory` and `Lanes` callable from Numba with pointers and numbers.
-
-    It ``returns`` a Numba type, or "real" for that of its first pointer. Its last ``constants``
-    arguments must be integers known at compile time, and reach it as Python integers.
-    """
-
-    def decorate(function: Callable[..., Lanes | None]) -> Callable:
-        def generate(
-            context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values
-        ) -> ir.Value:
-            wrapped: list[Memory | Lanes | int] = []
-            for i, (kind, value) in enumerate(zip(signature.args, args, strict=True)):
-                if i >= len(args) - constants:
-                    wrapped.append(kind.literal_value)
-                elif isinstance(kind, types.CPointer):
-                    wrapped.append(Memory(builder, value, context.get_value_type(kind.dtype)))
-                else:
-                    wrapped.append(Lanes(builder, value))
-            result = function(*wrapped)
-            return context.get_dummy_value() if result is None else result.value
-
-        def infer(context: Context, *args: types.Type) -> Intrinsic | None:
-            if not all(isinstance(x, types.Literal) for x in args[len(args) - constants :]):
-                return None
-            result = args[0].dtype if isinstance(returns, str) else returns
-            return result(*args), generate
-
-        names = ["context", *inspect.signature(function).parameters]
-        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-        vars(infer)["__signature__"] = inspect.Signature(
-            [inspect.Parameter(n, kind) for n in names]
-        )
-        infer.__name__ = function.__name__
-        return intrinsic(prefer_literal=True)(infer)
-
-    return decorate

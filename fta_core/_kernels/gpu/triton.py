@@ -41,9 +41,15 @@ def _row(rows: tl.tensor, i: tl.tensor, ROWS: tl.constexpr, K: tl.constexpr) -> 
 
 @triton.jit(do_not_specialize=["count"])
 def forward_kernel(
-    inputs: tl.tensor, rows: tl.tensor, out: tl.tensor, count: tl.int64,
-    RAMP: tl.constexpr, ROWS: tl.constexpr, K: tl.constexpr, BLOCK: tl.constexpr,
-) -> None:  # fmt: skip
+    inputs: tl.tensor,
+    rows: tl.tensor,
+    out: tl.tensor,
+    count: tl.int64,
+    RAMP: tl.constexpr,
+    ROWS: tl.constexpr,
+    K: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
     first = tl.program_id(0).to(tl.int64) * BLOCK
     stride = tl.num_programs(0).to(tl.int64) * BLOCK
     lanes = tl.arange(0, BLOCK)
@@ -78,10 +84,17 @@ def forward_kernel(
 
 @triton.jit(do_not_specialize=["count"])
 def backward_kernel(
-    inputs: tl.tensor, grad: tl.tensor, rows: tl.tensor, out: tl.tensor, count: tl.int64,
-    RAMP: tl.constexpr, ROWS: tl.constexpr, K: tl.constexpr, WIDTH: tl.constexpr,
+    inputs: tl.tensor,
+    grad: tl.tensor,
+    rows: tl.tensor,
+    out: tl.tensor,
+    count: tl.int64,
+    RAMP: tl.constexpr,
+    ROWS: tl.constexpr,
+    K: tl.constexpr,
+    WIDTH: tl.constexpr,
     BLOCK: tl.constexpr,
-) -> None:  # fmt: skip
+) -> None:
     i = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     row = _row(rows, i, ROWS, K)
     eta, inverse = tl.load(row + ETA), tl.load(row + INVERSE_ETA)
@@ -112,10 +125,14 @@ def forward(z: Tensor, table: Table) -> Tensor:
     if blocks := geometry.forward_blocks(out.numel(), size, table.layout):
         with torch.cuda.device(z.device):
             forward_kernel[(blocks,)](
-                inputs=_plain(z), rows=_plain(table.rows), out=out, count=z.numel(),
+                inputs=_plain(z),
+                rows=_plain(table.rows),
+                out=out,
+                count=z.numel(),
                 BLOCK=geometry.THREADS * geometry.STORE // size,
-                **constants(table.layout), **OPTIONS,
-            )  # fmt: skip
+                **constants(table.layout),
+                **OPTIONS,
+            )
     return out
 
 
@@ -125,10 +142,16 @@ def backward(z: Tensor, grad: Tensor, table: Table) -> Tensor:
     if blocks := geometry.backward_blocks(z.numel()):
         with torch.cuda.device(z.device):
             backward_kernel[(blocks,)](
-                inputs=_plain(z), grad=_plain(grad), rows=_plain(table.rows), out=out,
-                count=z.numel(), WIDTH=table.layout.width, BLOCK=geometry.THREADS,
-                **constants(table.layout), **OPTIONS,
-            )  # fmt: skip
+                inputs=_plain(z),
+                grad=_plain(grad),
+                rows=_plain(table.rows),
+                out=out,
+                count=z.numel(),
+                WIDTH=table.layout.width,
+                BLOCK=geometry.THREADS,
+                **constants(table.layout),
+                **OPTIONS,
+            )
     return out
 
 
