@@ -13,7 +13,7 @@ from torch.optim import swa_utils
 from torch.testing import assert_close
 
 from fta_adapters.torch import FTA, TA, FTALinear, _buffers, _record, adapt
-from fta_core import Spec, Tiling
+from fta_core import Tiling
 
 X = torch.randn(64, 3, generator=torch.manual_seed(0)).exp()
 NARROW, WIDE = Tiling(0, 2, 5), Tiling(-1 / 3, 7.1, 5, ramp="continuous")
@@ -183,7 +183,15 @@ def test_one_wrong_digit_fails_the_checksum():
     layer.tiling_record[-9 - 16 * 2] += 1  # it would be a valid tiling, with another bound
     with pytest.raises(ValueError, match="damaged"):
         layer(X)
-    assert Spec.from_bytes(_record.decode(FTA(tiling=WIDE).tiling_record)) == Spec(WIDE)
+    layer.load_state_dict(FTA(tiling=NARROW).state_dict())  # which mends it
+    assert layer.tiling == NARROW
+
+
+def test_a_load_of_the_same_settings_keeps_the_buffers():
+    model = adapted(X)
+    before = list(model.buffers())
+    model.load_state_dict(adapted(5 * X).state_dict())
+    assert all(new is old for new, old in zip(model.buffers(), before, strict=True))
 
 
 @pytest.mark.parametrize("half", [torch.float16, torch.bfloat16])

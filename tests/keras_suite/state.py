@@ -133,6 +133,17 @@ def test_export_after_set_weights(tmp_path):
     assert_allclose(served.serve(X), source(X), atol=1e-6)
 
 
+def test_an_activation_with_weights_of_its_own(tmp_path):
+    def build():
+        activation = layers.BatchNormalization()
+        activation.build((None, 2))
+        return keras.Sequential([keras.Input((3,)), FTADense(2, activation=activation)])
+
+    adapt(source := build(), X)
+    weights_file(source, target := build(), tmp_path)
+    assert_array_equal(to_numpy(target(X)), to_numpy(source(X)))
+
+
 def test_fusing_keeps_the_edges():
     (fused := FTADense(2, tiles=5, eta=2)).adapt(X)
     tiled, dense = fused.to_layers()

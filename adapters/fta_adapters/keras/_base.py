@@ -153,16 +153,16 @@ class TiledLayer(Tiled, keras.layers.Layer):
 
     def load_own_variables(self, store: MutableMapping[str, Tensor]) -> None:
         stored = {name: store[name] for name in store.keys()}  # noqa: SIM118 (it is no dict)
-        others = len(self.weights) - (0 if self.edges is None else 2)
-        settings, edges = self._settings, stored.get(str(others))
-        if RECORD in stored:
-            settings = Settings.from_bytes(np.asarray(stored.pop(RECORD), "<f8").tobytes())
-        features = len(edges) if edges is not None and settings.on_edges else None
-        self._check_saved(settings, features)
-        self._change_to(settings, features)
-        if edges is None and self.edges is not None and not are_fitted(self.edges):
+        record = stored.pop(RECORD, None)
+        if record is not None:
+            settings = Settings.from_bytes(np.asarray(record, "<f8").tobytes())
+            edges = stored.get(str(len(stored) - 2)) if settings.on_edges else None  # then the gaps
+            features = None if edges is None else len(edges)
+            self._check_saved(settings, features)
+            self._change_to(settings, features)
+        elif self.edges is not None and not are_fitted(self.edges):
             # Release 0.2 saved no edges for a layer that was never adapted.
-            stored |= {str(others): self.edges.value, str(others + 1): self.gaps.value}
+            stored |= {str(len(stored)): self.edges.value, str(len(stored) + 1): self.gaps.value}
         super().load_own_variables(stored)
 
     def get_config(self) -> Config:

@@ -36,6 +36,7 @@ class TiledModule(Tiled, nn.Module):
         self.register_buffer(RECORD, like.to(torch.promote_types(like.dtype, torch.float32)))
         self.register_buffer("edges", None)
         self.register_buffer("gaps", None)
+        self._write_record(self._settings)
         self._change_to(self._settings)
 
     def reset_parameters(self) -> None:
@@ -102,7 +103,8 @@ class TiledModule(Tiled, nn.Module):
     # Changing
 
     def _change_to(self, settings: Settings, features: int | None = None) -> None:
-        self._write_record(settings)
+        if settings != self._settings or not _buffers.holds(self.tiling_record, self._seen):
+            self._write_record(settings)  # otherwise, whatever holds the buffer keeps its hold
         self._was_fitted = False
         if not settings.on_edges:
             self.edges = self.gaps = None
@@ -189,9 +191,10 @@ class TiledModule(Tiled, nn.Module):
 
     def _prepare_for(self, saved: State) -> None:
         """Give the buffers the shapes of a checkpoint's, and fill in the entries that it omits."""
-        settings, edges = self._current(), saved.get("edges")
+        settings, edges = self._settings, saved.get("edges")
         if RECORD not in saved:
             self._check_without_record(saved)
+            settings = self._current()
         elif (numbers := _buffers.numbers_of(saved[RECORD])) is not None:
             if packed := _record.decode(numbers):
                 settings = Settings.from_bytes(packed)

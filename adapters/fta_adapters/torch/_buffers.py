@@ -12,8 +12,8 @@ def numbers_of(buffer: Tensor) -> Tensor | None:
 
 
 def holds(buffer: Tensor, expected: Tensor) -> bool:
-    """Whether a buffer on the CPU has these numbers: under `vmap`, for every example."""
-    if type(buffer) is not Tensor or not expected.is_cpu:
+    """Whether a buffer is on the CPU and has these numbers: under `vmap`, for every example."""
+    if type(buffer) is not Tensor or not (buffer.is_cpu and expected.is_cpu):
         return False
     if torch._C._are_functorch_transforms_active():
         buffer = torch.func.debug_unwrap(buffer)
