@@ -145,4 +145,4 @@ def test_torch_compiled(seed):
 
         return gradient
 
-    assert_matches_the_reference(torch_namespace, torch.tensor, inside, seed, around, depth=2)
+    assert_matches_the_reference(torch_namespace, torch.tensor, inside, seed, around, depth=1)

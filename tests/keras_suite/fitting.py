@@ -17,7 +17,7 @@ X = (np.random.default_rng(0).standard_normal((60, 3)) * [1e-4, 1, 1e5]).astype(
 FITTED = fit_edges(X, 5)
 DATA = {
     "array": lambda: X,
-    "table": lambda: pd.DataFrame(X),
+    "table": lambda: pd.DataFrame(X, columns=list("abc")),
     "generator": lambda: iter(np.split(X, 4)),
     "dataset": lambda: tf.data.Dataset.from_tensor_slices((X, X[:, 0])).batch(16),
 }

@@ -75,7 +75,8 @@ def _as_inputs(model: keras.Layer, batch: Batch) -> Batch:
 
     columns = list(batch) if isinstance(batch, Mapping) else column_names(batch) or []
     if columns and (inputs := getattr(model, "inputs", None)):
-        names = list(model.input) if isinstance(model.input, Mapping) else [x.name for x in inputs]
+        structure = getattr(model, "input", None)  # which a Sequential lacks
+        names = list(structure) if isinstance(structure, Mapping) else [x.name for x in inputs]
         if set(names) <= set(columns):
             batch = {name: batch[name] for name in names}
     return map_arrays(convert, list(batch) if isinstance(batch, tuple) else batch)

@@ -25,6 +25,8 @@ def forward(z: Tensor, weight: Tensor, bias: Tensor | None, table: Table, impl: 
         if mode is Mode.RECORDED:
             return _forward_op(z, weight, bias, *table_arguments(table), impl, _out_type(weight))
         if mode is Mode.TRANSFORMED and z.is_cpu and has_only_vmap_and_grad():
+            # A table that was made under `grad` is wrapped, but is used beneath it.
+            table = Table(torch.func.debug_unwrap(table.rows), table.layout)
             multiply = functools.partial(forward, bias=None, table=table, impl=impl)
             out = transformed.Product.apply(z, weight, transformed.Call(table, multiply))
             return add_bias(xp, out, bias)

@@ -83,7 +83,7 @@ def plan_forward(z: Shape, weight: Shape, layout: Layout, has_bias: bool) -> Pla
         "bias_size": has_bias * sizes.outputs,
         "block_columns": columns,
         "block_stride": stride,
-        "packed_features": features,
+        "packed_features": features if can_pack else VECTOR // sizes.itemsize,
         "packing_pays": 4 * layout.k if can_pack else MOST_EXAMPLES + 1,
     }
     items = sizes.members * sizes.batch * -(-sizes.outputs // numbers["block_columns"])
