@@ -1,11 +1,11 @@
 """Fuzzy Tiling Activations (Pan, Banman and White, ICLR 2021) for any array library."""
 
 from ._activation import fta, fta_vjp, overflow, ta
+from ._diagnosis.report import Report
+from ._diagnosis.tally import Tally, diagnose
+from ._edges import fit_edges
 from ._linear import fta_linear, fta_matmul, fta_matmul_vjp
 from ._position import tile_position
-from ._ranges.diagnose import Tally, diagnose
-from ._ranges.edges import fit_edges
-from ._ranges.report import Report
 from ._sparse import fta_sparse
 from ._spec import Spec, Tilings
 from ._tiling import Tiling

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from ._bounds import Sample, check_coverage, fit_range
+from ._fitting.bounds import check_coverage, fit_range
+from ._fitting.sample import Sample
 from ._types import Ramp
 from .data import Data, Examples
 

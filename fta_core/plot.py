@@ -8,9 +8,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ._activation import fta, ta
+from ._diagnosis.tally import diagnose
+from ._edges import tiling_for
 from ._position import tile_position
-from ._ranges.diagnose import diagnose
-from ._ranges.edges import tiling_for
 from ._spec import as_spec
 from ._tiling import Tiling
 from ._types import Array

@@ -1,22 +1,26 @@
-"""Adapt or diagnose all of a model's layers, given its framework's way to watch their inputs."""
+"""Adapt or diagnose all of a model's layers, given its framework's way to run a batch."""
 
+import math
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
 from fta_core import Report, Tally
-from fta_core.data import Examples, to_numpy
+from fta_core.data import Examples, Inputs, to_numpy
 
-from ._batches import Batch, Batches
-from ._tiled import Fit, Tiled
+from . import _state
+from ._state import State
+from ._tiled import THIS_THREAD, Tensor, Tiled
 
-ONE_EXAMPLE = (
-    "a BatchNorm that has never trained takes its statistics from each batch, but the first batch "
-    "has a single example: pass larger batches"
-)
+# By default, a batch has as many examples as keep every layer's tiles under a bound, within limits.
+FEWEST_EXAMPLES, MOST_EXAMPLES, MOST_TILES = 32, 1024, 1 << 25
 
+Batch = Any  # an array, or a nest of a model's several inputs
 Call = tuple[str, np.ndarray]  # a layer's name, and its input with a column per feature
-Run = Callable[[Batch], list[Call]]  # runs the model on a batch
+
+_ONE_BATCH_AT_A_TIME = threading.RLock()  # or two surveys of a model could undo each other's hooks
 
 
 class Reports(dict[str, Report]):
@@ -26,85 +30,170 @@ class Reports(dict[str, Report]):
         return "\n\n".join(f"{name}\n{report}" for name, report in self.items())
 
 
-def as_rows(z: Batch, axis: int, mask: Batch = None) -> np.ndarray:
+class Survey:
+    """Passes over a model's data. No layer changes during one, so other threads may use the model.
+
+    Args:
+        layers: The model's FTA layers, by name.
+        start_pass: Gives the function that runs each batch of one pass, for inference.
+    """
+
+    def __init__(
+        self,
+        layers: Mapping[str, Tiled],
+        start_pass: Callable[[], Callable[[Batch], None]],
+        inputs: Inputs,
+        batch_size: int,
+    ) -> None:
+        self.layers, self.start_pass, self.inputs = layers, start_pass, inputs
+        self.batch_size = batch_size
+        self.names = {id(layer): name for name, layer in layers.items()}
+        self.trials: dict[str, State] = {}  # which the survey runs in place of the layers' own
+
+    def diagnose(self) -> Reports:
+        """One report per layer that ran, or one per width if a layer is shared between several."""
+        if not self.layers:
+            raise ValueError("the model has no FTA layer")
+        tallies: dict[str, dict[int, Tally]] = {}
+        for name, rows in self._calls():
+            widths, width = tallies.setdefault(name, {}), rows.shape[1]
+            if width not in widths:
+                state = self.layers[name]._read()
+                widths[width] = Tally(state.spec, edges=state.edges, gaps=state.gaps)
+            widths[width].add(rows)
+        if not tallies:
+            raise ValueError("no values reached an FTA layer")
+        return Reports(
+            (name if len(widths) == 1 else f"{name} at width {width}", tally.report())
+            for name, widths in tallies.items()
+            for width, tally in widths.items()
+        )
+
+    def adapt(self, names: list[str], coverage: float, input_dtype: object = None) -> None:
+        """One pass per layer, since its inputs depend on the edges of the layers before it."""
+        self.trials = {name: _state.without_bounds(self.layers[name]._current()) for name in names}
+        if len(names) > 1:
+            in_order = dict.fromkeys(name for name, _ in self._calls())
+            if not (names := [name for name in in_order if name in names]):
+                raise ValueError("no values reached a layer that was built without bounds")
+        for name in names:
+            layer, examples = self.layers[name], Examples(self._inputs_of(name))
+            try:
+                limits = layer._limits(input_dtype)
+                self.trials[name] = _state.adapted(layer._read(), limits, examples, coverage)
+            except Exception as error:
+                error.add_note(f"This came while adapting layer {name!r}. No layer has changed.")
+                raise
+        for name in names:
+            self.layers[name]._write(self.trials[name])
+
+    def _inputs_of(self, layer: str) -> Iterator[np.ndarray]:
+        examples = 0
+        for name, rows in self._calls():
+            if name == layer:
+                examples += len(rows)
+                yield rows
+        if examples == 1:
+            raise ValueError("one example has no range. If it is a column, pass it as x[:, None].")
+
+    def _calls(self) -> Iterator[Call]:
+        calls: list[Call] = []
+
+        def see(layer: Tiled, z: Tensor, mask: Tensor) -> State | None:
+            if (name := self.names.get(id(layer))) is None:
+                return None
+            if not layer._is_symbolic(z) and (rows := _as_rows(z, layer.axis, mask)).size:
+                if name in self.trials:
+                    _state.check_width(layer._limits(), rows.shape[1])
+                calls.append((name, rows))
+            return self.trials.get(name)
+
+        run = self.start_pass()
+        # The source of the batches may call the model too, and must get its own outputs.
+        for batch in self.inputs.batches(self.batch_size):
+            with _ONE_BATCH_AT_A_TIME:
+                outer, THIS_THREAD.survey = THIS_THREAD.survey, see
+                try:
+                    run(batch)
+                finally:
+                    THIS_THREAD.survey = outer
+            yield from calls
+            calls.clear()
+
+
+def adaptable(layers: Mapping[str, Tiled], is_frozen: Callable[[str], bool]) -> list[str]:
+    """The layers that adapting a whole model fits. A frozen one keeps whatever bounds it has."""
+    names = []
+    for name, layer in layers.items():
+        state = layer._read()
+        has_bounds = state.is_fitted or not state.on_edges
+        if state.can_adapt and not (has_bounds and is_frozen(name)):
+            names.append(name)
+    if not names:
+        raise ValueError(
+            "there is nothing to adapt: the model has no FTA layer, or each one is frozen or was "
+            "given bounds. Build the layer without low and high."
+        )
+    return names
+
+
+def default_batch_size(
+    layers: Mapping[str, Tiled], inputs: Inputs, weights: Iterable[Tensor]
+) -> int:
+    """An example's tiles come from its own numbers, or go on to a weight with a row for each."""
+    tiles = max((x._state.spec.copies * x._state.spec.tiles for x in layers.values()), default=1)
+    widest = max([1, inputs.numbers * tiles, *(size for x in weights for size in x.shape)])
+    return max(FEWEST_EXAMPLES, min(MOST_TILES // widest, MOST_EXAMPLES))
+
+
+def has_never_trained(mean: Tensor, variance: Tensor) -> bool:
+    """Whether a BatchNorm's statistics are still those that it was made with."""
+    return not to_numpy(mean).any() and bool((to_numpy(variance) == 1).all())
+
+
+class AsInTraining:
+    """Goes before a BatchNorm that has never trained, and standardises its input for it.
+
+    Otherwise that norm would pass on raw units, which training will never show the next layer.
+    ``moments(x, axes)`` gives the mean and the variance over these axes, and keeps the axes.
+    """
+
+    def __init__(
+        self, axis: int, epsilon: float, moments: Callable[[Tensor, list[int]], tuple]
+    ) -> None:
+        self.axis, self.epsilon, self.moments = axis, epsilon, moments
+        self.latest: tuple | None = None
+
+    def __call__(self, x: Tensor, mask: Tensor = None) -> Tensor:
+        """A single example has no statistics of its own, and gets the latest batch's."""
+        counted = x if mask is None else x[mask]
+        axis = self.axis % len(x.shape) if mask is None else 1
+        if math.prod(counted.shape) > counted.shape[axis]:
+            self.latest = self.moments(counted, [n for n in range(len(counted.shape)) if n != axis])
+        if self.latest is None:
+            raise ValueError(
+                "a BatchNorm that has never trained takes its statistics from each batch, but the "
+                "first batch has a single example: pass larger batches"
+            )
+        mean, variance = self.latest
+        # The norm itself goes on to divide by √(1 + ε).
+        return (x - mean) * ((1 + self.epsilon) / (variance + self.epsilon)) ** 0.5
+
+
+def to_numbers_or_text(x: Batch) -> np.ndarray:
+    """One input in NumPy. A column of text or dates stays so, as the model may not use it."""
+    try:
+        return to_numpy(x)
+    except TypeError:
+        if len(getattr(x, "shape", ())) != 1 or np.ma.isMaskedArray(x):
+            raise
+        return np.asarray(x)
+
+
+def _as_rows(z: Tensor, axis: int, mask: Tensor) -> np.ndarray:
     """A copy of a layer's input. ``mask`` covers z's leading axes, and is false at padding."""
     z = np.atleast_1d(to_numpy(z))
     moved = np.moveaxis(z, axis, -1)
     if mask is not None and axis % z.ndim >= len(mask.shape):
         moved = moved[to_numpy(mask) != 0]
-    return moved.reshape(int(np.prod(moved.shape[:-1])), moved.shape[-1]).copy()
-
-
-def diagnose(layers: Mapping[str, Tiled], run: Run, batches: Iterable[Batch]) -> Reports:
-    """One report per layer that ran, or one per width if a layer is shared between several."""
-    if not layers:
-        raise ValueError("the model has no FTA layer")
-    tallies: dict[str, dict[int, Tally]] = {}
-    for name, rows in _calls(run, batches):
-        widths, width = tallies.setdefault(name, {}), rows.shape[1]
-        if width not in widths:
-            widths[width] = _tally(layers[name])
-        widths[width].add(rows)
-    if not tallies:
-        raise ValueError("no values reached an FTA layer")
-    return Reports(
-        (name if len(widths) == 1 else f"{name} at width {width}", tally.report())
-        for name, widths in tallies.items()
-        for width, tally in widths.items()
-    )
-
-
-def _tally(layer: Tiled) -> Tally:
-    settings = layer._current()
-    if settings.on_edges:
-        return Tally(settings.spec, edges=layer.edges, gaps=layer.gaps)
-    return Tally(settings.spec)
-
-
-def adaptable(layers: Mapping[str, Tiled]) -> dict[str, Tiled]:
-    found = {name: layer for name, layer in layers.items() if layer._is_adaptable()}
-    if not found:
-        raise ValueError(
-            "there is nothing to adapt: the model has no FTA layer, or each one is frozen or was "
-            "given bounds. Build the layer without low and high."
-        )
-    return found
-
-
-def adapt(layers: Mapping[str, Tiled], run: Run, batches: Batches, coverage: float) -> None:
-    """One pass over the data per layer, since its inputs depend on the edges of those before."""
-    fits: dict[str, Fit] = {}
-    try:
-        for layer in layers.values():
-            layer._trial = Fit(layer._settings_on_edges())  # so that the model can run
-        order = list(layers)
-        if len(layers) > 1:
-            order = list(dict.fromkeys(n for n, _ in _calls(run, batches) if n in layers))
-            if not order:
-                raise ValueError("no values reached a layer that was built without bounds")
-        for name in order:
-            inputs, layer = _inputs_of(name, run, batches), layers[name]
-            try:
-                fits[name] = layer._trial = layer._fit(Examples(inputs), coverage)
-            except Exception as error:
-                error.add_note(f"This came while adapting layer {name!r}. No layer has changed.")
-                raise
-    finally:
-        for layer in layers.values():
-            layer._trial = None
-    for name, fit in fits.items():
-        layers[name]._take(fit)
-
-
-def _inputs_of(layer: str, run: Run, batches: Iterable[Batch]) -> Iterator[np.ndarray]:
-    examples = 0
-    for name, rows in _calls(run, batches):
-        if name == layer:
-            examples += len(rows)
-            yield rows
-    if examples == 1:
-        raise ValueError("one example has no range. If it is a column, pass it as x[:, None].")
-
-
-def _calls(run: Run, batches: Iterable[Batch]) -> Iterator[Call]:
-    return ((name, rows) for batch in batches for name, rows in run(batch) if rows.size)
+    return moved.reshape(math.prod(moved.shape[:-1]), moved.shape[-1]).copy()

@@ -15,6 +15,8 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from fta_core import Ramp, Tiling, fit_edges, fta, fta_sparse, tile_position
 from fta_core.data import Examples, column_names, to_numpy
 
+from . import _legacy
+
 __all__ = ["FTATransformer"]
 
 
@@ -55,8 +57,8 @@ class FTATransformer(TransformerMixin, BaseEstimator):
         self.sparse_output = sparse_output
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
-        # The columns' names are replaced first, so a fit that fails must leave no edges behind.
         """Fit the edges to the columns of ``X``. ``y`` is ignored."""
+        # The columns' names are replaced first, so a fit that fails must leave no edges behind.
         for name in "edges_", "gaps_", "dtype_", "tiling_":
             self.__dict__.pop(name, None)
         z = self._validated(X, reset=True)
@@ -111,9 +113,7 @@ class FTATransformer(TransformerMixin, BaseEstimator):
         return check_array(to_numpy(X), input_name="X", estimator=self, **checks)
 
     def __setstate__(self, state: dict[str, object]) -> None:
-        if "tiling_" in state:  # release 0.2 fitted uniform tiles to the raw columns
-            state = state | {"_tiling": state["tiling_"], "edges_": None, "gaps_": None}
-        super().__setstate__(state)
+        super().__setstate__(_legacy.transformer_attributes(state))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

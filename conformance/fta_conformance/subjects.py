@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import fta_core
-from fta_core._ranges.census import census
+from fta_core._diagnosis.census import census
 
 from .cases import Case
 from .libraries import Subject, need

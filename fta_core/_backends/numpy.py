@@ -4,7 +4,7 @@ import numpy as np
 
 from .._arrays import working
 from .._kernels.cpu import loader
-from .._kernels.cpu.launch import NUMPY_HOST
+from .._kernels.cpu.runtime.launch import NUMPY_HOST
 from .._kernels.interface import (
     ActivationKernels,
     LinearKernels,

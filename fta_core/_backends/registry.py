@@ -1,45 +1,39 @@
 """Find an array's backend, without importing any library that the caller has not."""
 
-import sys
-
 import array_api_compat
 import numpy as np
 
 from .._types import Array
+from ..data._arrays import is_instance
 from .generic import Backend
 from .numpy import NUMPY
 
 
-def _is(z: Array, module: str, name: str) -> bool:
-    # A library that is not loaded cannot have made z.
-    return module in sys.modules and isinstance(z, getattr(sys.modules[module], name, ()))
-
-
 def backend_of(z: Array) -> Backend:
     """Lists, numbers and tables go to NumPy."""
-    if _is(z, "torch", "Tensor"):
+    if is_instance(z, "torch", "Tensor"):
         import fta_core._backends.torch.backend as module  # 1 µs faster than a relative import
 
         return module.TORCH
     if isinstance(z, np.ndarray | np.generic):
         return NUMPY
-    if _is(z, "jax", "Array"):
+    if is_instance(z, "jax", "Array"):
         from .jax.backend import JAX
 
         return JAX
-    if _is(z, "dask.array", "Array"):
+    if is_instance(z, "dask.array", "Array"):
         from .dask import DaskBackend
 
         return DaskBackend(backend_of)
-    if _is(z, "cupy", "ndarray"):
+    if is_instance(z, "cupy", "ndarray"):
         from .cupy import CUPY
 
         return CUPY
-    if _is(z, "tensorflow", "Tensor") or _is(z, "tensorflow", "Variable"):
+    if is_instance(z, "tensorflow", "Tensor") or is_instance(z, "tensorflow", "Variable"):
         from .tensorflow.backend import TENSORFLOW
 
         return TENSORFLOW
-    if _is(z, "keras", "Variable"):
+    if is_instance(z, "keras", "Variable"):
         return backend_of(z.value)
     if hasattr(z, "__jax_array__"):  # such as a Flax variable
         return backend_of(z.__jax_array__())

@@ -17,7 +17,7 @@ from fta_conformance.subjects import core, tiling_of
 from fta_conformance.suite import verify_case
 from fta_conformance.targets import BY_NAME, TARGETS
 from fta_core import Tiling, fta, fta_matmul, fta_matmul_vjp, fta_vjp
-from fta_core._kernels.cpu.launch import Host
+from fta_core._kernels.cpu.runtime.launch import Host
 
 FRAMEWORKS = [
     pytest.param(name, marks=() if name == "numpy" else pytest.mark.slow)
@@ -38,7 +38,7 @@ def test_conforms(framework):
 
 @pytest.mark.slow
 def test_every_cpu_kernel_is_reached_by_a_case(monkeypatch):
-    source = "".join(path.read_text() for path in (ROOT / "fta_core/_kernels/cpu").glob("*.py"))
+    source = "".join(path.read_text() for path in (ROOT / "fta_core/_kernels/cpu").rglob("*.py"))
     kernels = set(re.findall(r"^def (\w+)\(job: \w+, items: Span", source, re.MULTILINE))
     kernels.remove("sum_bias")  # a part of other kernels
     assert len(kernels) > 10

@@ -11,14 +11,15 @@ from numpy.typing import ArrayLike
 
 from fta_core import Closed, Ramp, Spec, Tilings, fta
 
+from .. import _state
+from .._tiled import Tensor
 from . import _private, _tracing
 from ._base import Config, Shape, TiledLayer
-from ._tracing import Tensor
 
 
 class _Activation(TiledLayer):
-    def __init__(self, axis: int, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+    def __init__(self, state: _state.State, axis: int, **kwargs: Any) -> None:
+        super().__init__(state, **kwargs)
         self.axis = operator.index(axis)
 
     def get_config(self) -> Config:
@@ -62,7 +63,7 @@ class _Activation(TiledLayer):
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         shape = [*input_shape, 1] if len(input_shape) < 2 else list(input_shape)
         size = shape[axis := self._feature_axis(input_shape)]
-        shape[axis] = None if size is None else self._settings.spec.out_features(size)
+        shape[axis] = None if size is None else self._state.spec.out_features(size)
         return tuple(shape)
 
     def compute_output_spec(
@@ -76,7 +77,7 @@ class _Activation(TiledLayer):
         axis = self._feature_axis(inputs.shape)
         if previous_mask is None or axis >= len(previous_mask.shape):
             return previous_mask
-        spec = self._settings.spec
+        spec = self._state.spec
         return keras.ops.repeat(previous_mask, spec.copies * spec.tiles, axis)
 
     def _refuse_to_be_an_activation(self) -> None:
@@ -149,8 +150,8 @@ class FTALayer(_Activation):
         tiling: Tilings | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(axis, **kwargs)
-        self._set_up(low, high, tiles, eta, ramp, tiling)
+        state = _state.built(low=low, high=high, tiles=tiles, eta=eta, ramp=ramp, tiling=tiling)
+        super().__init__(state, axis, **kwargs)
 
 
 @keras.saving.register_keras_serializable(package="fta_core")
@@ -195,12 +196,13 @@ class TALayer(_Activation):
         tiling: Tilings | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(axis, **kwargs)
-        self._set_up(low, high, tiles, None, None, tiling, closed or "both")
+        closed = closed or "both"
+        state = _state.built(low=low, high=high, tiles=tiles, tiling=tiling, closed=closed)
+        super().__init__(state, axis, **kwargs)
 
     @property
     def closed(self) -> Closed | None:
-        return self._settings.spec.closed
+        return self._state.spec.closed
 
     def get_config(self) -> Config:
         return {**super().get_config(), "closed": self.closed}

@@ -9,9 +9,10 @@ from numpy.typing import ArrayLike
 
 from fta_core import Ramp, Spec, Tilings, fta_linear
 
+from .. import _state
+from .._tiled import Tensor
 from ._activations import FTALayer
 from ._base import Config, Shape, TiledLayer
-from ._tracing import Tensor
 
 _ROLES = "initializer", "regularizer", "constraint"
 _DENSE_OPTIONS = ["activation", "use_bias"] + [
@@ -76,8 +77,8 @@ class FTADense(TiledLayer):
     ) -> None:
         options = {name: kwargs.pop(name) for name in _DENSE_OPTIONS if name in kwargs}
         dense = keras.layers.Dense(int(units), **options)  # it checks them, and has the defaults
-        super().__init__(**kwargs)
-        self._set_up(low, high, tiles, eta, ramp, tiling)
+        state = _state.built(low=low, high=high, tiles=tiles, eta=eta, ramp=ramp, tiling=tiling)
+        super().__init__(state, **kwargs)
         self.units = dense.units
         for name, value in _dense_options(dense).items():
             setattr(self, name, value)
@@ -85,7 +86,7 @@ class FTADense(TiledLayer):
     def _build_weights(self, input_shape: Shape) -> None:
         if not input_shape or self._features is None:
             raise ValueError(f"FTADense needs a known last dimension, got shape {input_shape}")
-        rows = self._settings.spec.out_features(self._features)
+        rows = self._state.spec.out_features(self._features)
         self.kernel = self._weight("kernel", (rows, self.units))
         self.bias = self._weight("bias", (self.units,)) if self.use_bias else None
 
@@ -93,7 +94,7 @@ class FTADense(TiledLayer):
         roles = {role: getattr(self, f"{name}_{role}") for role in _ROLES}
         return self.add_weight(shape, name=name, **roles)
 
-    def _make_room_for_edges(self, features: int) -> None:
+    def _build_for_edges(self, features: int) -> None:
         self.build((None, features))
 
     def _compute(self, z: Tensor, spec: Spec) -> Tensor:
@@ -118,10 +119,10 @@ class FTADense(TiledLayer):
             raise ValueError(
                 f"a Dense that is quantized to {dense.quantization_mode} cannot be fused"
             )
-        spec = fta._settings.spec
+        spec = fta._state.spec
         shared = {"dtype": dense.dtype_policy, "trainable": dense.trainable}
         layer = cls(dense.units, tiling=spec, **_dense_options(dense), **shared)
-        layer._copy_tiling(fta)
+        layer._copy_state(fta)
         if dense.built:
             rows, tiles = dense.kernel.shape[0], spec.copies * spec.tiles
             if rows % tiles:
@@ -138,7 +139,7 @@ class FTADense(TiledLayer):
             FTALayer(**shared),
             keras.layers.Dense(self.units, **_dense_options(self), **shared),
         )
-        fta._copy_tiling(self)
+        fta._copy_state(self)
         if self.built:
             dense.build((None, self.kernel.shape[0]))
             _copy_weights(self, dense)

@@ -1,6 +1,7 @@
 """Every private interface of Keras that this library uses. The layers work without them."""
 
 import contextlib
+import traceback
 from collections.abc import Callable, Iterator
 
 import keras
@@ -27,7 +28,25 @@ def is_finding_shapes() -> bool:
 
 def value_outside_stateless_scope(variable: keras.Variable) -> object:
     """The variable's own tensor. It is None while `fit` or `predict` on JAX holds the weights."""
-    return getattr(variable, "_value", None)
+    return variable._value if hasattr(variable, "_value") else variable.value
+
+
+def is_taking_the_weights() -> bool:
+    """Whether `fit`, `evaluate` or `predict` on JAX is collecting the weights for its step."""
+    return any(frame.f_code.co_name == "_get_jax_state" for frame, _ in traceback.walk_stack(None))
+
+
+@contextlib.contextmanager
+def before_each_call(layer: keras.Layer, hook: Callable) -> Iterator[None]:
+    """torch's forward pre-hook, which Keras lacks. ``hook(inputs, mask)`` gives the inputs."""
+    call, own = layer.call, vars(layer).get("call")
+    vars(layer)["call"] = lambda inputs, **more: call(hook(inputs, more.get("mask")), **more)
+    try:
+        yield
+    finally:
+        del vars(layer)["call"]
+        if own is not None:
+            vars(layer)["call"] = own
 
 
 @contextlib.contextmanager

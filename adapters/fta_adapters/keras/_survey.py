@@ -2,20 +2,27 @@
 
 import contextlib
 import functools
-import math
-import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import keras
 
-from fta_core.data import Data, column_names, to_numpy
+from fta_core.data import Data, Inputs, column_names
 
-from .. import _survey
-from .._batches import BATCH_SIZE, Batch, Batches, map_arrays, to_numbers_or_text
-from .._survey import Call, Reports, Run
-from . import _private
+from .._survey import (
+    MOST_EXAMPLES,
+    AsInTraining,
+    Batch,
+    Reports,
+    Survey,
+    adaptable,
+    default_batch_size,
+    has_never_trained,
+    to_numbers_or_text,
+)
+from .._tiled import THIS_THREAD, Tensor
+from . import _private, _tracing
 from ._base import TiledLayer
-from ._tracing import Tensor
 
 LOGGED = "below", "above", "nan", "no_gradient", "instance_sparsity", "overlap_sparsity"
 
@@ -24,7 +31,7 @@ def adapt(
     model: keras.Layer,
     data: Data,
     coverage: float = 0.99,
-    batch_size: int = BATCH_SIZE,
+    batch_size: int | None = None,
     steps: int | None = None,
 ) -> None:
     """Fit the edges of every layer that was built without bounds to the inputs that reach it.
@@ -36,7 +43,8 @@ def adapt(
         data: The model's input, as an array or a DataFrame; a tuple or a dict of its several
             inputs; or an iterable of batches, such as a tf.data.Dataset.
         coverage: The central share of each feature that lies between its first and last edge.
-        batch_size: How many examples of an array the model runs on at a time.
+        batch_size: How many examples of an array the model runs on at a time. The default is
+            that of a stateful RNN, or else 1,024, or fewer if a layer is very wide.
         steps: How many batches to read. Data that repeats for ever needs it.
 
     Example:
@@ -47,11 +55,9 @@ def adapt(
         >>> tuple(model.layers[0].edges.shape)
         (3, 11)
     """
-    data = _built_for(model, data, batch_size, steps)
-    with _watching(model) as (layers, run):
-        chosen = _survey.adaptable(layers)
-        batches = Batches(data, batch_size, steps, reread=len(chosen) > 1, cuts_vectors=True)
-        _survey.adapt(chosen, run, batches, coverage)
+    survey = _survey(model, data, batch_size, steps, reread=len(_layers(model)) > 1)
+    layers: dict[str, Any] = dict(survey.layers)
+    survey.adapt(adaptable(layers, lambda name: not layers[name].trainable), coverage)
 
 
 def diagnose(model: keras.Layer, inputs: Data, steps: int | None = None) -> Reports:
@@ -72,9 +78,7 @@ def diagnose(model: keras.Layer, inputs: Data, steps: int | None = None) -> Repo
         >>> diagnose(model, np.array([[0.2], [0.7], [5.0], [9.0]]))["tiles"].above
         0.5
     """
-    data = _built_for(model, inputs, BATCH_SIZE, steps)
-    with _watching(model) as (layers, run):
-        return _survey.diagnose(layers, run, Batches(data, steps=steps, cuts_vectors=True))
+    return _survey(model, inputs, None, steps, reread=False).diagnose()
 
 
 class RangeMonitor(keras.callbacks.Callback):
@@ -103,7 +107,7 @@ class RangeMonitor(keras.callbacks.Callback):
 
     def __init__(self, data: Data, steps: int | None = None) -> None:
         super().__init__()
-        self.data = Batches(data, steps=steps, reread=True) if isinstance(data, Iterator) else data
+        self.data = _inputs(data, steps, reread=True) if isinstance(data, Iterator) else data
         self.steps = steps
         self.reports = Reports()
 
@@ -114,89 +118,96 @@ class RangeMonitor(keras.callbacks.Callback):
                 logs.update({f"{name}/{figure}": getattr(report, figure) for figure in LOGGED})
 
 
-def _as_inputs(model: keras.Layer, batch: Batch) -> Batch:
-    """Of a dict or a table, a model whose inputs have names gets only those that it names."""
-
-    def convert(x: Batch) -> Batch:
-        return x if x is None or keras.ops.is_tensor(x) else to_numbers_or_text(x)
-
-    columns = list(batch) if isinstance(batch, Mapping) else column_names(batch) or []
-    if columns and (inputs := getattr(model, "inputs", None)):
-        structure = getattr(model, "input", None)  # which a Sequential lacks
-        names = list(structure) if isinstance(structure, Mapping) else [x.name for x in inputs]
-        if set(names) <= set(columns):
-            batch = {name: batch[name] for name in names}
-    return map_arrays(convert, list(batch) if isinstance(batch, tuple) else batch)
-
-
-def _built_for(model: keras.Layer, data: Data, batch_size: int, steps: int | None) -> Data:
-    """Build the model, which may make more layers. Returns the data, with none of it used up."""
-    if isinstance(data, list) and len(getattr(model, "inputs", None) or ()) > 1:
-        data = tuple(data) if hasattr(data[0], "shape") else data  # several inputs, as fit has them
-    if not model.built:
-        data = Batches(data, batch_size, steps, reread=True, cuts_vectors=True)
-        for batch in data:
-            inputs = _as_inputs(model, batch)
-            model(map_arrays(lambda x: keras.KerasTensor((None, *x.shape[1:]), x.dtype), inputs))
-            break
-    return data
-
-
-@contextlib.contextmanager
-def _watching(model: keras.Layer) -> Iterator[tuple[dict[str, TiledLayer], Run]]:
+def _layers(model: keras.Layer) -> dict[str, TiledLayer]:
     layers: dict[str, TiledLayer] = {}
     for layer in _private.nested_layers(model):
         if isinstance(layer, TiledLayer):
             layers[layer.name + (f" ({len(layers)})" if layer.name in layers else "")] = layer
-    calls: list[Call] = []
-
-    def record(name: str, z: Tensor, mask: Tensor) -> None:
-        calls.append((name, _survey.as_rows(z, layers[name].axis, mask)))
-
-    def run(batch: Batch) -> list[Call]:
-        calls.clear()
-        model(_as_inputs(model, batch), training=False)
-        return calls
-
-    with contextlib.ExitStack() as undo:
-        for name, layer in layers.items():
-            layer._watch = functools.partial(record, name)
-            undo.callback(setattr, layer, "_watch", None)
-        for layer in _private.nested_layers(model):
-            if isinstance(layer, keras.layers.BatchNormalization) and _has_never_trained(layer):
-                undo.enter_context(_as_in_training(layer))
-        if keras.backend.backend() == "jax":  # or an RNN's scan would hide its cell's inputs
-            undo.enter_context(sys.modules["jax"].disable_jit())
-        yield layers, run
+    return layers
 
 
-def _has_never_trained(norm: keras.layers.BatchNormalization) -> bool:
-    if not (norm.built and norm.trainable):
+def _inputs(data: Data, steps: int | None, reread: bool) -> Inputs:
+    def map_nest(function: Callable, nest: Batch, is_leaf: Callable) -> Batch:
+        def visit(x: Batch) -> Batch:  # None tells Keras to look inside
+            is_nest = x is None or (keras.tree.is_nested(x) and not is_leaf(x))
+            return None if is_nest else function(x)
+
+        return keras.tree.traverse(visit, nest)
+
+    if isinstance(data, Inputs):
+        return data
+    return Inputs(data, map_nest, steps, reread, cuts_vectors=True)
+
+
+def _survey(
+    model: keras.Layer, data: Data, batch_size: int | None, steps: int | None, reread: bool
+) -> Survey:
+    """This builds the model, which may make more layers."""
+    if isinstance(data, list) and len(getattr(model, "inputs", None) or ()) > 1:
+        data = tuple(data) if hasattr(data[0], "shape") else data  # several inputs, as fit has them
+    inputs = _inputs(data, steps, reread or not model.built)
+    stateful = [x for x in _private.nested_layers(model) if getattr(x, "stateful", False)]
+    if not model.built:
+        for batch in inputs.batches(batch_size or MOST_EXAMPLES):
+            placeholder = functools.partial(_placeholder, fixes_batch=bool(stateful))
+            model(inputs.map_arrays(placeholder, _as_tensors(model, inputs, batch)))
+            break
+    layers = _layers(model)
+    if batch_size is None:
+        states = keras.tree.flatten([getattr(layer, "states", None) or [] for layer in stateful])
+        batch_size = states[0].shape[0] if states else None
+    if batch_size is None:
+        batch_size = default_batch_size(layers, inputs, model.weights)
+    return Survey(layers, lambda: _start_pass(model, inputs), inputs, batch_size)
+
+
+def _placeholder(x: Tensor, fixes_batch: bool) -> keras.KerasTensor:
+    return keras.KerasTensor(x.shape if fixes_batch else (None, *x.shape[1:]), x.dtype)
+
+
+def _as_tensors(model: keras.Layer, inputs: Inputs, batch: Batch) -> Batch:
+    """Of a dict or a table, a model whose inputs have names gets only those that it names."""
+
+    def convert(x: Batch) -> Batch:
+        return x if keras.ops.is_tensor(x) else to_numbers_or_text(x)
+
+    columns = list(batch) if isinstance(batch, Mapping) else column_names(batch) or []
+    if columns and (declared := getattr(model, "inputs", None)):
+        structure = getattr(model, "input", None)  # which a Sequential lacks
+        names = list(structure) if isinstance(structure, Mapping) else [x.name for x in declared]
+        if set(names) <= set(columns):
+            batch = {name: batch[name] for name in names}
+    return inputs.map_arrays(convert, list(batch) if isinstance(batch, tuple) else batch)
+
+
+def _start_pass(model: keras.Layer, inputs: Inputs) -> Callable[[Batch], None]:
+    norms = filter(_is_untrained_norm, _private.nested_layers(model))
+    hooks = [(norm, _as_in_training(norm)) for norm in norms]
+    scope = keras.StatelessScope()  # it takes what the model would write, such as an RNN's states
+
+    def run(batch: Batch) -> None:
+        with contextlib.ExitStack() as undo, scope, _tracing.never_tracing():
+            for norm, hook in hooks:
+                undo.enter_context(_private.before_each_call(norm, hook))
+            model(_as_tensors(model, inputs, batch), training=False)
+
+    return run
+
+
+def _is_untrained_norm(layer: keras.Layer) -> bool:
+    """One that is not trainable keeps to its statistics in training too."""
+    if not (isinstance(layer, keras.layers.BatchNormalization) and layer.built and layer.trainable):
         return False
-    return (
-        not to_numpy(norm.moving_mean.value).any()
-        and (to_numpy(norm.moving_variance.value) == 1).all()
-    )
+    return has_never_trained(layer.moving_mean, layer.moving_variance)
 
 
-@contextlib.contextmanager
-def _as_in_training(norm: keras.layers.BatchNormalization) -> Iterator[None]:
-    """A BatchNorm that has never trained would pass raw units, which training will never show.
+def _as_in_training(norm: keras.layers.BatchNormalization) -> Callable[[Tensor, Tensor], Tensor]:
+    moments = functools.partial(keras.ops.moments, keepdims=True)
+    standardise = AsInTraining(norm.axis, norm.epsilon, moments)
 
-    So it uses each batch's statistics. A single example has none, and gets the last batch's.
-    """
-    weights, momentum, call = norm.get_weights(), norm.momentum, norm.call
+    def hook(x: Tensor, mask: Tensor) -> Tensor:
+        if THIS_THREAD.survey is None:
+            return x
+        return standardise(keras.ops.cast(x, keras.backend.result_type(x.dtype, "float32")), mask)
 
-    def choose_statistics(inputs: Tensor, **options: object) -> Tensor:
-        is_single = math.prod(inputs.shape) == inputs.shape[norm.axis]
-        if is_single and _has_never_trained(norm):
-            raise ValueError(_survey.ONE_EXAMPLE)
-        return call(inputs, **options | {"training": not is_single})
-
-    vars(norm).update(call=choose_statistics, momentum=0.0)
-    try:
-        yield
-    finally:
-        del vars(norm)["call"]
-        norm.momentum = momentum
-        norm.set_weights(weights)
+    return hook

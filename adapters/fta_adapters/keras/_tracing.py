@@ -2,14 +2,14 @@
 
 import contextlib
 import sys
-from typing import Any
+from collections.abc import Iterator
 
 import keras
 import numpy as np
 
 from fta_core.data import to_numpy
 
-Tensor = Any  # the backend's
+from .._tiled import Tensor
 
 
 def _is_in_tensorflow_graph(x: Tensor) -> bool:
@@ -35,6 +35,19 @@ def eagerly() -> contextlib.AbstractContextManager[object]:
     return sys.modules["tensorflow"].init_scope() if is_tensorflow else contextlib.nullcontext()
 
 
+@contextlib.contextmanager
+def never_tracing() -> Iterator[None]:
+    """A context in which compiled functions, and the loop of an RNN, run as plain Python."""
+    with contextlib.ExitStack() as undo:
+        if keras.backend.backend() == "jax":
+            undo.enter_context(sys.modules["jax"].disable_jit())
+        elif keras.backend.backend() == "tensorflow":
+            config = sys.modules["tensorflow"].config
+            undo.callback(config.run_functions_eagerly, config.functions_run_eagerly())
+            config.run_functions_eagerly(True)
+        yield
+
+
 def read_when_run(variable: keras.Variable) -> Tensor:
     """Another backend's variable in a TensorFlow graph. A constant would miss later changes."""
     tf = sys.modules["tensorflow"]
@@ -42,16 +55,20 @@ def read_when_run(variable: keras.Variable) -> Tensor:
     return tf.ensure_shape(value, tuple(variable.shape))
 
 
-def check_when_run(edges: Tensor, error: Exception) -> Tensor:
-    """The same edges, by way of a step that fails with this error's message if any is NaN."""
-    if keras.backend.backend() == "tensorflow":
-        return sys.modules["tensorflow"].debugging.check_numerics(edges, str(error))
+def refusing_nan(edges: Tensor, error: Exception) -> Tensor:
+    """The same edges, or this error if any is NaN: now if they are known, or else when they are."""
 
     def refuse(edges: np.ndarray) -> np.ndarray:
         if np.isnan(edges).any():  # under `vmap`, both branches of a `cond` run
             raise error
         return edges
 
+    if not is_traced(edges):
+        with eagerly():
+            refuse(to_numpy(edges))
+        return edges
+    if keras.backend.backend() == "tensorflow":
+        return sys.modules["tensorflow"].debugging.check_numerics(edges, str(error))
     # Inside a `cond`, the callback costs nothing until it is needed.
     jax = sys.modules["jax"]
     fixed = jax.lax.stop_gradient(edges)

@@ -10,10 +10,23 @@ from torch import Tensor
 
 from fta_core import Closed, Ramp, Tilings, fta
 
-from ._base import Device, TiledModule
+from .. import _state
+from ._store import Device, TiledModule
 
 
 class _Activation(TiledModule):
+    def __init__(
+        self,
+        state: _state.State,
+        axis: int,
+        in_features: int | None,
+        device: Device,
+        dtype: torch.dtype | None,
+    ) -> None:
+        super().__init__()
+        self.axis, self.in_features = axis, in_features
+        self._make_buffers(state, device, dtype)
+
     def out_features(self, in_features: int) -> int:
         """The width of the output for an input of width ``in_features``."""
         return self._current().spec.out_features(in_features)
@@ -23,14 +36,6 @@ class _Activation(TiledModule):
         out = fta(tiled, spec, self.axis)
         # The positions of half inputs are float32, and so are their tiles.
         return out.to(z.dtype) if tiled is not z and z.is_floating_point() else out
-
-    def _finish(
-        self, axis: int, in_features: int | None, device: Device, dtype: torch.dtype | None
-    ) -> None:
-        self.axis, self.in_features = axis, in_features
-        if in_features is not None:
-            self._settings.spec.out_features(in_features)  # raises if per-feature bounds differ
-        self._make_buffers(device, dtype)
 
     def extra_repr(self) -> str:
         return f"{self._describe()}, axis={self.axis}"
@@ -86,9 +91,8 @@ class FTA(_Activation):
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__()
-        self._set_up(low, high, tiles, eta, ramp, tiling)
-        self._finish(axis, in_features, device, dtype)
+        state = _state.built(low=low, high=high, tiles=tiles, eta=eta, ramp=ramp, tiling=tiling)
+        super().__init__(state, axis, in_features, device, dtype)
 
     @classmethod
     def from_tiling(cls, tiling: Tilings, axis: int = -1) -> Self:
@@ -136,9 +140,9 @@ class TA(_Activation):
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__()
-        self._set_up(low, high, tiles, None, None, tiling, closed or "both")
-        self._finish(axis, in_features, device, dtype)
+        closed = closed or "both"
+        state = _state.built(low=low, high=high, tiles=tiles, tiling=tiling, closed=closed)
+        super().__init__(state, axis, in_features, device, dtype)
 
     @classmethod
     def from_tiling(cls, tiling: Tilings, closed: Closed = "both", axis: int = -1) -> Self:
@@ -147,4 +151,4 @@ class TA(_Activation):
 
     @property
     def closed(self) -> Closed | None:
-        return self._settings.spec.closed
+        return self._state.spec.closed

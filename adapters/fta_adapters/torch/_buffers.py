@@ -1,71 +1,87 @@
-"""Look at a buffer under whatever torch has wrapped it in, or have a compiled graph check it."""
+"""Read and write a buffer, whatever torch has wrapped it in and wherever it lies."""
 
+import weakref
 from collections.abc import Callable
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from . import _private
+
+# For each record on a device, by its memory and its place there: its count of writes, and a copy.
+_COPIES: weakref.WeakKeyDictionary[Any, dict[tuple, tuple[int, Tensor]]]
+_COPIES = weakref.WeakKeyDictionary()
 
 
 def numbers_of(buffer: Tensor) -> Tensor | None:
     """The plain tensor inside, with the axes of any `vmap`. A meta or fake tensor has none."""
     buffer = torch.func.debug_unwrap(buffer)
+    if type(buffer) is Tensor:
+        return None if buffer.is_meta else buffer
     buffer = buffer.full_tensor() if hasattr(buffer, "full_tensor") else buffer  # a DTensor
     return None if buffer.untyped_storage().device.type == "meta" else buffer
 
 
-def holds(buffer: Tensor, expected: Tensor) -> bool:
-    """Whether a buffer is on the CPU and has these numbers: under `vmap`, for every example."""
-    if type(buffer) is not Tensor or not (buffer.is_cpu and expected.is_cpu):
-        return False
-    if torch._C._are_functorch_transforms_active():
-        buffer = torch.func.debug_unwrap(buffer)
-        if buffer.shape[-1:] == expected.shape:
-            expected = expected.expand_as(buffer)
-    return torch.equal(buffer, expected)
+def to_numpy(numbers: Tensor) -> np.ndarray:
+    return np.array(numbers.tolist(), float).reshape(numbers.shape)  # `torch.func` forbids `numpy`
 
 
-def watch(buffer: Tensor, expected: Tensor) -> Callable[[Tensor], bool] | None:
-    """A quick test that a tensor is this very buffer, and still `holds` these numbers.
+def on_cpu(numbers: Tensor) -> Tensor:
+    """A copy from a GPU waits for all the work there, so it is made again only after a write."""
+    if numbers.is_cpu:
+        return numbers
+    copies = _COPIES.setdefault(numbers.untyped_storage(), {})
+    place, writes = (numbers.storage_offset(), numbers.shape), _private.writes_to(numbers)
+    if writes is None or place not in copies or copies[place][0] != writes:
+        copies[place] = writes or 0, torch.func.debug_unwrap(numbers.cpu())
+    return copies[place][1]
 
-    It compares bytes, which is ten times as fast as `torch.equal` on per-feature bounds.
+
+def made(numbers: Tensor, device: torch.device) -> Tensor:
+    """A new buffer with these numbers from the CPU."""
+    with torch.inference_mode(False):  # or nothing could write to it outside that mode
+        return Placeholder(numbers) if device.type == "meta" else numbers.to(device, copy=True)
+
+
+def overwritten(buffer: Tensor | None, numbers: Tensor, device: torch.device) -> Tensor:
+    """The same tensor if there is one, for whatever holds it, such as a loss or a CUDA graph."""
+    if buffer is None or buffer.is_meta:
+        return made(numbers, device)
+    with torch.inference_mode(buffer.is_inference()):
+        if (buffer.shape, buffer.dtype) == (numbers.shape, numbers.dtype):
+            buffer.detach().copy_(numbers)
+        else:
+            buffer.data = numbers.to(buffer.device, copy=True)
+    return buffer
+
+
+class Placeholder(Tensor):
+    """A meta tensor that remembers its numbers, and gives them to `torch.empty_like` alone.
+
+    transformers builds a model on the meta device, and gives memory to whatever a checkpoint lacks
+    with that function. The memory may still hold the valid record or edges of a layer that has been
+    freed, so nothing could tell later that it was never filled.
     """
-    is_plain = type(buffer) is Tensor and not torch._C._are_functorch_transforms_active()
-    if not (is_plain and is_free_to_read(buffer) and buffer.itemsize >= 4):
-        return None
-    if not (buffer.is_contiguous() and holds(buffer, expected)):
-        return None
-    address, memory = buffer.data_ptr(), buffer.detach().numpy().data
-    copy = bytearray(memory)
-    return lambda x: x is buffer and x.data_ptr() == address and copy == memory
 
+    numbers: Tensor
 
-def is_free_to_read(buffer: Tensor) -> bool:
-    """Reading a buffer on a GPU would wait for all the work that is queued there."""
-    return buffer.is_cpu
+    def __new__(cls, numbers: Tensor) -> "Placeholder":
+        self = numbers.to("meta").as_subclass(cls)
+        self.numbers = numbers
+        return self
 
+    @classmethod
+    def __torch_function__(
+        cls, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None
+    ) -> Any:
+        with _private.as_plain_tensors():
+            result = func(*args, **kwargs or {})
+        return result.copy_(args[0].numbers) if func is torch.empty_like and args else result
 
-def writes_to(buffer: Tensor) -> int:
-    """A count that rises with each write in place, except those through ``.data``."""
-    return 0 if buffer.is_inference() else buffer._version
+    def __deepcopy__(self, memo: dict) -> "Placeholder":
+        return Placeholder(self.numbers)
 
-
-def require(condition: Tensor, message: str) -> None:
-    """Raise when the condition is computed: in a compiled graph, or on a GPU with no waiting."""
-    # Under `vmap`, `all` would keep a value per example. Exporters know nothing else, however.
-    is_transformed = torch._C._are_functorch_transforms_active()
-    torch._assert_async(
-        torch._is_all_true(condition) if is_transformed else condition.all(), message
-    )
-
-
-def check_precision(edges: Tensor) -> None:
-    """Edges may pass through a half type only if that cannot move one by a tenth of a tile."""
-    if edges.is_floating_point() and edges.itemsize < 4:
-        exact = edges.double()
-        moves = exact.abs() * torch.finfo(edges.dtype).eps / 2
-        largest = torch.maximum(moves[..., 1:], moves[..., :-1])
-        if exact.isinf().any() or (largest > exact.diff() / 10).any():
-            raise ValueError(
-                f"the edges were cast to {edges.dtype}, which is too coarse for them. Cast the "
-                "module, which leaves its edges alone, and not each entry of its state dict."
-            )
+    def __reduce_ex__(self, protocol: object) -> tuple:
+        return self.detach().__reduce_ex__(protocol)  # so that no file names this class

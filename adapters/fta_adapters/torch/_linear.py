@@ -11,9 +11,9 @@ from torch import Tensor, nn
 
 from fta_core import Ramp, Tilings, fta_linear
 
-from .._tiled import Settings
+from .. import _state
 from ._activations import FTA
-from ._base import Device, State, TiledModule
+from ._store import Device, TiledModule
 
 
 class FTALinear(TiledModule):
@@ -53,6 +53,7 @@ class FTALinear(TiledModule):
     """
 
     in_features: int
+    _has_weights = True
     sparse = False  # for a module that was pickled without it
 
     def __init__(
@@ -72,12 +73,12 @@ class FTALinear(TiledModule):
         sparse: bool = False,
     ) -> None:
         super().__init__()
-        self._set_up(low, high, tiles, eta, ramp, tiling)
+        state = _state.built(low=low, high=high, tiles=tiles, eta=eta, ramp=ramp, tiling=tiling)
         self.in_features, self.out_features, self.sparse = in_features, out_features, sparse
-        rows = self._settings.spec.out_features(in_features)
+        rows = state.spec.out_features(in_features)
         self.weight = nn.Parameter(torch.empty(rows, out_features, device=device, dtype=dtype))
         self.bias = nn.Parameter(self.weight.new_empty(out_features)) if bias else None
-        self._make_buffers(device, dtype)
+        self._make_buffers(state, device, dtype)
         self.reset_parameters()
 
     @torch.no_grad()
@@ -109,16 +110,15 @@ class FTALinear(TiledModule):
             )
         module = cls(d, linear.out_features, tiling=spec, device="meta")
         module.weight, module.bias = _transposed(linear.weight), _transposed(linear.bias)
-        module._make_buffers(linear.weight.device, linear.weight.dtype)
-        module._copy_tiling(fta)
+        module._make_buffers(fta._read(), linear.weight.device, linear.weight.dtype)
         return module.train(linear.training)
 
     def to_modules(self) -> tuple[FTA, nn.Linear]:
         """The unfused pair, with a copy of the parameters."""
-        like = {"device": self.weight.device, "dtype": getattr(torch, self._edges_type())}
+        like = {"device": self.weight.device, "dtype": getattr(torch, self._limits().dtype)}
         fta = FTA(tiling=self._current().spec, in_features=self.in_features, **like)
         linear = nn.Linear(len(self.weight), self.out_features, device="meta")
-        fta._copy_tiling(self)
+        fta._copy_state(self)
         linear.weight, linear.bias = _transposed(self.weight), _transposed(self.bias)
         return fta.train(self.training), linear.train(self.training)
 
@@ -135,18 +135,6 @@ class FTALinear(TiledModule):
             f"{sizes}, {self._describe()}, bias={self.bias is not None}"
             + ", sparse=True" * self.sparse
         )
-
-    def _why_not(self, settings: Settings) -> str:
-        return self._other_tiles(settings)
-
-    def _check_without_record(self, saved: State) -> None:
-        weight, n = saved.get("weight"), self.out_features
-        if n > 1 and getattr(weight, "shape", None) == self.weight.shape == (n, n):
-            raise ValueError(
-                f"it is missing, so the {n}×{n} weight is ambiguous. If an nn.Linear saved it, "
-                "load it into one and call FTALinear.from_modules. If an FTALinear of fta-core 0.1 "
-                "did, give this layer the same tiling and load `model.state_dict() | saved`."
-            )
 
 
 def _transposed(parameter: Tensor | None) -> Any:

@@ -6,14 +6,44 @@ which any floating-point type keeps exactly, and a checksum, which shows a blend
 """
 
 import zlib
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from . import _buffers, _private
+
 # How far a digit may stray. Rounding moves a moving average of equal records by up to half of
 # this at a decay of 0.9999. A blend of different records passes it within a few steps.
 DRIFT = 1 / 32
+CHECKSUM_DIGITS = 8
+CHANGED = (
+    "An FTA layer's tiling_record has changed where the layer cannot read it, as in compiled code. "
+    "Given bounds are settings: change them with load_state_dict or by assigning layer.tiling."
+)
+
+
+class Seen(NamedTuple):
+    """A record as it was, to tell whether it has changed."""
+
+    numbers: Tensor  # on the CPU
+    checksum: bytes  # a digit each. Unlike a tensor, it is a constant to the compiler.
+
+    @classmethod
+    def of(cls, record: Tensor) -> "Seen":
+        first = torch.func.debug_unwrap(record.detach().reshape(-1, record.shape[-1])[0].clone())
+        return cls(first, bytes(map(round, first[-CHECKSUM_DIGITS:].tolist())))
+
+    def matches(self, record: Tensor) -> bool:
+        """``record`` is on the CPU. If it is a stack, as under `vmap`, each must match."""
+        is_stack = record.ndim > 1 and record.shape[-1] == len(self.numbers)
+        return torch.equal(record, self.numbers.expand_as(record) if is_stack else self.numbers)
+
+    def require_of(self, record: Tensor) -> None:
+        """In compiled code, which cannot follow a change."""
+        checksum = torch.tensor(list(self.checksum), dtype=record.dtype, device=record.device)
+        _private.require(record[-CHECKSUM_DIGITS:].round() == checksum, CHANGED)
 
 
 def encode(packed: bytes) -> Tensor:
@@ -23,7 +53,7 @@ def encode(packed: bytes) -> Tensor:
 
 def decode(record: Tensor) -> bytes:
     """``record`` may be a stack of several, as an ensemble has under `vmap`."""
-    values = np.array(record.tolist(), float, ndmin=1)  # `torch.func` forbids `numpy()`
+    values = np.atleast_1d(_buffers.to_numpy(record))
     digits = values.round()
     # In a half type, one blend of equal records is off by a few roundings of a digit up to 15.
     rounding = 60 * torch.finfo(record.dtype).eps if record.is_floating_point() else 0

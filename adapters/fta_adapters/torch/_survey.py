@@ -1,27 +1,37 @@
 """Adapt or diagnose every FTA layer of a model."""
 
 import contextlib
-import functools
+import inspect
+import itertools
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from fta_core.data import Data
+from fta_core.data import Data, Inputs
 
-from .. import _survey
-from .._batches import BATCH_SIZE, Batch, Batches, map_arrays, to_numbers_or_text
-from .._survey import Call, Reports, Run
-from ._base import TiledModule
+from .._survey import (
+    AsInTraining,
+    Batch,
+    Reports,
+    Survey,
+    adaptable,
+    default_batch_size,
+    has_never_trained,
+    to_numbers_or_text,
+)
+from .._tiled import THIS_THREAD
+from . import _private
+from ._store import TiledModule
 
 
 def adapt(
     model: nn.Module,
     data: Data,
     coverage: float = 0.99,
-    batch_size: int = BATCH_SIZE,
+    batch_size: int | None = None,
     steps: int | None = None,
 ) -> None:
     """Fit the edges of every layer that was built without bounds to the inputs that reach it.
@@ -31,10 +41,11 @@ def adapt(
 
     Args:
         model: Any module.
-        data: The model's input, as an array or a DataFrame; a tuple of its several inputs; or an
-            iterable of batches, such as a DataLoader.
+        data: The model's input, as an array, a DataFrame, a dict or a TensorDict; a tuple of its
+            several inputs; or an iterable of batches, such as a DataLoader.
         coverage: The central share of each feature that lies between its first and last edge.
-        batch_size: How many examples of an array the model runs on at a time.
+        batch_size: How many examples of an array the model runs on at a time. The default is
+            1,024, or fewer if a layer is very wide.
         steps: How many batches to read. Data that repeats for ever needs it.
 
     Example:
@@ -45,12 +56,9 @@ def adapt(
         torch.Size([3, 11])
     """
     layers = _layers(model)
-    chosen = _survey.adaptable(layers)
-    for name in chosen:
-        layers[name]._expect(_typical_tensor(model).dtype)
-    batches = Batches(data, batch_size, steps, reread=len(chosen) > 1)
-    with _watching(model, layers, {}) as run:
-        _survey.adapt(chosen, run, batches, coverage)
+    names = adaptable(layers, lambda name: _is_frozen(layers[name], model))
+    inputs = Inputs(data, _private.tree_map, steps, reread=len(names) > 1)
+    _survey(model, inputs, batch_size, {}).adapt(names, coverage, _typical_tensor(model).dtype)
 
 
 def diagnose(model: nn.Module, *inputs: Data, **keywords: object) -> Reports:
@@ -71,10 +79,19 @@ def diagnose(model: nn.Module, *inputs: Data, **keywords: object) -> Reports:
         >>> diagnose(model, torch.tensor([[0.2], [0.7], [5.0], [9.0]]))["0"].above
         0.5
     """
-    layers, is_data = _layers(model), len(inputs) == 1 and not keywords
-    batches = Batches(inputs[0]) if is_data else [inputs]
-    with _watching(model, layers, keywords) as run:
-        return _survey.diagnose(layers, run, batches)
+    is_data = len(inputs) == 1 and not keywords
+    data = Inputs(inputs[0] if is_data else inputs, _private.tree_map)
+    return _survey(model, data, None if is_data else data.rows, keywords).diagnose()
+
+
+def _survey(
+    model: nn.Module, inputs: Inputs, batch_size: int | None, keywords: dict[str, object]
+) -> Survey:
+    layers = _layers(model)
+    if batch_size is None:
+        weights = itertools.filterfalse(nn.parameter.is_lazy, model.parameters())
+        batch_size = default_batch_size(layers, inputs, weights)
+    return Survey(layers, lambda: _start_pass(model, inputs, keywords), inputs, batch_size)
 
 
 def _layers(model: nn.Module) -> dict[str, TiledModule]:
@@ -88,67 +105,83 @@ def _typical_tensor(model: nn.Module) -> torch.Tensor:
     )
 
 
-@contextlib.contextmanager
-def _as_in_training(norm: Any) -> Iterator[None]:
-    """A BatchNorm that has never trained would pass raw units, which training will never show.
-
-    So it uses each batch's statistics. A single example has none, and gets the average so far.
-    """
-
-    def choose_statistics(norm: Any, inputs: tuple[torch.Tensor, ...]) -> None:
-        norm.training = inputs[0].numel() > inputs[0].shape[1]
-        if not (norm.training or norm.num_batches_tracked):
-            raise ValueError(_survey.ONE_EXAMPLE)
-
-    before, momentum = {name: x.clone() for name, x in norm.named_buffers()}, norm.momentum
-    norm.momentum = None
-    try:
-        with norm.register_forward_pre_hook(choose_statistics):
-            yield
-    finally:
-        norm.momentum = momentum
-        for name, buffer in norm.named_buffers():
-            buffer.copy_(before[name])
+def _is_frozen(layer: nn.Module, model: nn.Module) -> bool:
+    """A layer without parameters is frozen with the next layer, or with the module around it."""
+    if parameters := list(layer.parameters()):
+        return not any(x.requires_grad for x in parameters)
+    parent = next((m for m in model.modules() if layer in m.children()), None)
+    if isinstance(parent, nn.Sequential):
+        for later in list(parent)[list(parent).index(layer) :]:
+            if list(later.parameters()):
+                return _is_frozen(later, model)
+    return parent is not None and _is_frozen(parent, model)
 
 
-@contextlib.contextmanager
-def _watching(
-    model: nn.Module, layers: dict[str, TiledModule], keywords: dict[str, object]
-) -> Iterator[Run]:
-    calls: list[Call] = []
+def _start_pass(
+    model: nn.Module, inputs: Inputs, keywords: dict[str, object]
+) -> Callable[[Batch], None]:
+    if isinstance(model, nn.DataParallel):  # it would run copies of the layers, in other threads
+        model = model.module
     like = _typical_tensor(model)
     has_embedding = any(isinstance(m, nn.Embedding | nn.EmbeddingBag) for m in model.modules())
-
-    def record(name: str, layer: TiledModule, args: tuple, kwargs: dict) -> None:
-        calls.append((name, _survey.as_rows(args[0] if args else kwargs["z"], layer.axis)))
+    hooks = {norm: _as_in_training(norm) for norm in model.modules() if _is_untrained_norm(norm)}
 
     def as_tensor(x: Batch) -> Batch:
-        if isinstance(x, torch.Tensor):
+        if isinstance(x, Mapping) and hasattr(x, "shape"):  # modules write into a TensorDict
+            return x.copy() if like.is_cpu else x.copy().to(like.device)  # type: ignore[attr-defined]
+        if isinstance(x, Tensor):
             return x if like.is_cpu else x.to(like.device)
         if not (hasattr(x, "shape") or isinstance(x, list)):
             return x
         if (array := to_numbers_or_text(x)).dtype.kind not in "biuf":
             return x
-        x = torch.from_numpy(array.copy())
-        return x.to(
-            like.device, None if has_embedding and not x.is_floating_point() else like.dtype
-        )
+        is_index = has_embedding and array.dtype.kind != "f"
+        return torch.from_numpy(array.copy()).to(like.device, None if is_index else like.dtype)
 
-    def run(batch: Batch) -> list[Call]:
-        calls.clear()
-        batch = map_arrays(as_tensor, batch)
-        model(*batch if isinstance(batch, tuple) else [batch], **keywords)
-        return calls
+    def run(batch: Batch) -> None:
+        args, kwargs = _arguments(model, inputs.map_arrays(as_tensor, batch), keywords)
+        with contextlib.ExitStack() as undo, torch.no_grad():
+            undo.callback(_set_modes, [(module, module.training) for module in model.modules()])
+            _set_modes((module, False) for module in model.modules())
+            for norm, hook in hooks.items():
+                undo.enter_context(norm.register_forward_pre_hook(hook))
+            if "torch._dynamo" in sys.modules:  # a survey cannot see into compiled code
+                undo.enter_context(torch.compiler.set_stance("force_eager"))
+            model(*args, **kwargs)
 
-    with contextlib.ExitStack() as undo, torch.no_grad():
-        for module in model.modules():
-            undo.callback(setattr, module, "training", module.training)
-            if getattr(module, "num_batches_tracked", None) == 0 and module.track_running_stats:
-                undo.enter_context(_as_in_training(module))
-        for name, layer in layers.items():
-            hook = functools.partial(record, name)
-            undo.enter_context(layer.register_forward_pre_hook(hook, with_kwargs=True))
-        if "torch._dynamo" in sys.modules:  # compiled code does not notice new hooks
-            undo.enter_context(torch.compiler.set_stance("force_eager"))
-        model.eval()
-        yield run
+    return run
+
+
+def _arguments(model: nn.Module, batch: Batch, keywords: dict[str, object]) -> tuple[tuple, dict]:
+    """Several inputs are several arguments if ``forward`` takes them so, and otherwise one."""
+    signature = inspect.signature(model.forward)
+    if isinstance(batch, dict) and len(batch) > 1 and batch.keys() <= signature.parameters.keys():
+        return (), batch
+    if isinstance(batch, tuple | list):  # a DataLoader makes lists of tuples
+        with contextlib.suppress(TypeError):
+            signature.bind(*batch, **keywords)
+            return tuple(batch), keywords
+    return (batch,), keywords
+
+
+def _set_modes(modes: Iterable[tuple[nn.Module, bool]]) -> None:
+    """Parents come first, as `train` reaches their children. A module may do more in it."""
+    for module, training in modes:
+        if module.training != training:
+            module.train(training)
+
+
+def _is_untrained_norm(module: nn.Module) -> bool:
+    if not isinstance(module, _private.BatchNorm) or module.running_mean is None:
+        return False
+    is_lazy = nn.parameter.is_lazy(module.running_mean)
+    return is_lazy or has_never_trained(module.running_mean, module.running_var)
+
+
+def _as_in_training(norm: Any) -> Callable[[nn.Module, tuple], Tensor | None]:
+    def moments(x: Tensor, axes: list[int]) -> tuple[Tensor, Tensor]:
+        x = x.to(torch.promote_types(x.dtype, torch.float32))
+        return x.mean(axes, keepdim=True), x.var(axes, correction=0, keepdim=True)
+
+    standardise = AsInTraining(1, norm.eps, moments)
+    return lambda _, args: standardise(args[0]).to(args[0].dtype) if THIS_THREAD.survey else None

@@ -8,7 +8,7 @@ from pathlib import Path
 import jax
 
 from ..._arrays import shape_error
-from ..._kernels.cpu.launch import Host, Plan
+from ..._kernels.cpu.runtime.launch import Host, Plan
 from ..._types import Array
 
 _handlers: dict[str, Callable[[int], int]] = {}
@@ -24,7 +24,7 @@ class XlaHost(Host):
     """XLA allocates the outputs and lends its threads."""
 
     def run(self, plan: Plan, **inputs: Array) -> dict[str, Array]:
-        from ..._kernels.cpu import xla
+        from ..._kernels.cpu.runtime import xla
 
         name, dtypes = f"fta_{plan.kernel.name}", plan.kernel.dtypes
         if name not in _handlers:

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from ..._arrays import add_bias, working
 from ..._kernels.cpu import loader
-from ..._kernels.cpu.launch import NUMPY_HOST
+from ..._kernels.cpu.runtime.launch import NUMPY_HOST
 from ..._kernels.interface import (
     ActivationKernels,
     Gradients,

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from ..._kernels.cpu.launch import LEAST_SHARED, Compiled, Host, aligned
+from ..._kernels.cpu.runtime.launch import LEAST_SHARED, Compiled, Host, aligned
 from ..._kernels.storage import check_storage
 from ..._types import Shape
 from . import private

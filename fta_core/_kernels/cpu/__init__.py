@@ -1,1 +1,1 @@
-"""The CPU kernels, which Numba compiles from the reference. Start at `activation`."""
+"""The CPU kernels, which Numba compiles from the reference. Start at `activation.tiles`."""

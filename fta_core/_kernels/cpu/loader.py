@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 from ..._table import Layout
 from ..._types import Shape
 from ..interface import DifferentiablePositionKernels, LinearKernels, Unavailable
-from .launch import Host
+from .runtime.launch import Host
 
 if TYPE_CHECKING:
-    from .activation import Activation
+    from .activation.tiles import Activation
 
 
 @functools.cache
@@ -25,7 +25,7 @@ def why_no_numba() -> Unavailable | None:
 def activation(host: Host) -> "Activation | Unavailable":
     if unavailable := why_no_numba():
         return unavailable
-    from .activation import Activation
+    from .activation.tiles import Activation
 
     return Activation(host)
 
@@ -34,7 +34,7 @@ def activation(host: Host) -> "Activation | Unavailable":
 def position(host: Host, dtype: str) -> DifferentiablePositionKernels | Unavailable:
     if unavailable := why_no_numba():
         return unavailable
-    from .position import Position
+    from .activation.position import Position
 
     return Position(host, dtype)
 
@@ -46,6 +46,6 @@ def linear(host: Host, layout: Layout, weight: Shape, dtype: str) -> LinearKerne
         return unavailable
     if 0 in weight[-2:] or dtype != layout.dtype:
         return Unavailable("the sparse product needs a weight that is not empty, of z's type")
-    from .linear import Linear
+    from .product.linear import Linear
 
     return Linear(host)

@@ -100,7 +100,7 @@ def test_a_batch_of_scalars_has_one_feature():
 def test_a_layer_adapts_before_it_is_built_or_without_a_known_width():
     early, late = FTALayer(tiles=5, axis=1), FTALayer(tiles=5)
     early.adapt(X[..., None])
-    with pytest.raises(ValueError, match="adapted to 3 features, but the input has 4"):
+    with pytest.raises(ValueError, match="3 features, as its input has 4"):
         early(keras.Input((4, 1)))
     adapt(model := keras.Sequential([keras.Input((None,)), late]), X)
     assert_array_equal(to_numpy(early(X[..., None]))[..., 0], model.predict(X, verbose=0))

@@ -58,7 +58,7 @@ def test_every_form_of_tiling_is_saved(tmp_path):
 
 def test_a_wrong_feature_count_fails_when_the_model_is_built():
     for layer in FTALayer.from_tiling(OWN), FTADense.from_tiling(OWN, units=1):
-        with pytest.raises(ValueError, match="3 features, but the input has 4"):
+        with pytest.raises(ValueError, match="3 features, as its input has 4"):
             layer(keras.Input((4,)))
 
 

@@ -234,7 +234,7 @@ def test_a_missing_system_function_costs_only_speed(python):
         import jax, pytest
         from unittest import mock
         from fta_core import Tiling, fta
-        from fta_core._kernels.cpu import xla
+        from fta_core._kernels.cpu.runtime import xla
 
         z = jax.numpy.zeros(1)
         with mock.patch.object(xla, "sys", platform="win32"), pytest.warns(RuntimeWarning):

@@ -29,7 +29,7 @@ from fta_core import (
     tile_position,
 )
 from fta_core._backends.tensorflow import backend
-from fta_core._kernels.cpu.launch import NUMPY_HOST
+from fta_core._kernels.cpu.runtime.launch import NUMPY_HOST
 
 pytestmark = pytest.mark.filterwarnings("default")  # Keras and its backends warn of much they do
 

@@ -88,7 +88,7 @@ def test_nowhere_to_write_a_cache(python, tmp_path):
     # Files stand where the cache folders would go, which stops root too.
     copy = tmp_path / "fta_core"
     shutil.copytree(Path(fta_core.__file__).parent, copy, ignore=lambda *_: ["__pycache__"])
-    (copy / "_kernels" / "cpu" / "__pycache__").touch()
+    (copy / "_kernels" / "cpu" / "runtime" / "__pycache__").touch()
     (home := tmp_path / "home").touch()
     code = SETUP + "        import fta_core; fta(z, t, impl='kernel'); print(fta_core.__file__)"
     assert str(copy) in python(code, HOME=home, XDG_CACHE_HOME=home, NUMBA_CACHE_DIR="")

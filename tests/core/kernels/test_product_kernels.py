@@ -8,8 +8,9 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fta_core import Spec, Tiling, fta, fta_linear, fta_matmul_vjp
-from fta_core._kernels.cpu import jit, memory
-from fta_core._ranges.census import census
+from fta_core._diagnosis.census import census
+from fta_core._kernels.cpu.language import memory
+from fta_core._kernels.cpu.runtime import jit
 
 
 def draw(seed):

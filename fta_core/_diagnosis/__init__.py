@@ -1,0 +1,1 @@
+"""How data falls on a tiling: `tally` counts, `advice` judges, and `report` prints."""

@@ -1,0 +1,1 @@
+"""The kernels that work on tiles alone, with no weight. Start at `tiles`."""

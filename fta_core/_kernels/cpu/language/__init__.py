@@ -1,0 +1,1 @@
+"""What kernels are written in: vectors, loads and stores, loops and branches."""

@@ -1,0 +1,1 @@
+"""The kernels of the fused product and its gradients. `linear` plans them."""

@@ -1,0 +1,1 @@
+"""Compiling a kernel, checking its arrays and starting its threads."""

@@ -1,1 +1,0 @@
-"""How a range suits data: fitting one, and diagnosing one."""
