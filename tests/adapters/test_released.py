@@ -1,5 +1,6 @@
-"""Files that releases 0.1 and 0.2 saved give the outputs that they gave."""
+"""Files that earlier releases saved give the outputs that they gave."""
 
+import copy
 import pickle
 
 import numpy as np
@@ -14,7 +15,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from fta_adapters.sb3 import FTASACPolicy
-from fta_adapters.torch import FTA, TA, FTALinear
+from fta_adapters.torch import FTA, TA, FTALinear, adapt
 from fta_core import Spec, Tiling, fit_edges
 
 OWN = Tiling([-1, 0, -2], [1, 2, 2], 5, eta=[0.1, 0.5, 0])
@@ -80,13 +81,12 @@ def test_modules_of_0_2_that_were_never_adapted(stored):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
-def test_pickled_specs_and_transformers_of_0_2():
-    stored = pickle.loads((FIXTURES / "values-0.2.pickle").read_bytes())
+@pytest.mark.parametrize("release", ["0.2", "0.3"])
+def test_pickled_specs_and_transformers(release):
+    stored = pickle.loads((FIXTURES / f"values-{release}.pickle").read_bytes())
     assert stored["specs"] == [Spec(OWN), Spec(SEVERAL, "left")] and stored["tilings"] == SEVERAL
-    (dense, sparse), (array, table) = (
-        pickle.loads(pickle.dumps(stored["transformers"])),
-        stored["x"],
-    )
+    dense, sparse = pickle.loads(pickle.dumps(stored["transformers"]))
+    array, table = stored["x"] if release == "0.2" else (stored["x"], stored["x"].astype(float))
     assert_array_equal(dense.transform(array), stored["y"][0], strict=True)
     table = pd.DataFrame(table, columns=list("abc"))
     assert_array_equal(sparse.transform(table).toarray(), stored["y"][1], strict=True)
@@ -97,16 +97,64 @@ def test_pickled_specs_and_transformers_of_0_2():
 @pytest.mark.parametrize(
     ("name", "load"),
     [
-        ("sac", lambda: SAC.load(FIXTURES / "sac-0.2.zip").policy),
-        ("sac", lambda: FTASACPolicy.load(FIXTURES / "sac-policy-0.2.pt")),
-        ("td3", lambda: TD3.load(FIXTURES / "td3-0.2.zip").policy),
+        ("sac-0.3", lambda: SAC.load(FIXTURES / "sac-0.3.zip").policy),
+        ("sac-0.3", lambda: FTASACPolicy.load(FIXTURES / "sac-policy-0.3.pt")),
+        ("sac-0.2", lambda: SAC.load(FIXTURES / "sac-0.2.zip").policy),
+        ("sac-0.2", lambda: FTASACPolicy.load(FIXTURES / "sac-policy-0.2.pt")),
+        ("td3-0.2", lambda: TD3.load(FIXTURES / "td3-0.2.zip").policy),
     ],
 )
-def test_agents_of_0_2(name, load):
-    stored, policy = np.load(FIXTURES / f"{name}-0.2.npz"), load()
+def test_agents(name, load):
+    stored, policy = np.load(FIXTURES / f"{name}.npz"), load()
     values = policy.critic(torch.tensor(stored["x"]), torch.tensor(stored["action"]))
     assert_close(torch.cat(values, 1), torch.tensor(stored["q"]))
     assert_close(policy.predict(stored["x"], deterministic=True)[0], stored["chosen"])
+
+
+def modules_of_0_3():
+    (model := modules()).append(FTA(tiles=5))
+    model[6].tiling = OWN
+    return model
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+@pytest.mark.parametrize("kind", ["pickle", "state dict", "safetensors", "distributed"])
+def test_modules_of_0_3(kind):
+    import torch.distributed.checkpoint as dcp
+
+    stored = torch.load(FIXTURES / "modules-0.3.pt", weights_only=False)
+    model = stored["modules"] if kind == "pickle" else modules_of_0_3()
+    state = copy.deepcopy(stored["state"])
+    if kind == "state dict":
+        model.load_state_dict(stored["state"])
+    elif kind == "safetensors":
+        safetensors.torch.load_model(model, FIXTURES / "modules-0.3.safetensors")
+    elif kind == "distributed":
+        adapt(model[0], stored["x"])  # which gives the buffers their width
+        adapt(model[1], stored["x"])
+        dcp.load(model.state_dict(), checkpoint_id=FIXTURES / "modules-0.3.dcp")
+    for each in model, pickle.loads(pickle.dumps(model)):
+        outs = [layer(stored["holed" if n < 4 else "x"]) for n, layer in enumerate(each)]
+        assert_close(outs, stored["y"], rtol=1e-6, atol=1e-6)
+        assert_close(each.state_dict(), state, rtol=0, atol=0)
+        each[6].adapt(stored["data"])  # it was built without bounds
+        assert torch.equal(each[6].edges, each[0].edges)
+        each[6].tiling = OWN
+    assert vars(model[0]).keys() == vars(FTA()).keys()
+
+
+def test_modules_of_0_3_in_float64_and_never_adapted():
+    stored = torch.load(FIXTURES / "modules-0.3.pt", weights_only=False)
+    pickled, state, x, y = stored["float64"]
+    (loaded := FTA(tiles=5)).load_state_dict(state)
+    assert torch.equal(pickled(x), y) and torch.equal(loaded(x), y)
+    (model := modules_of_0_3()).load_state_dict(stored["state"])
+    model.load_state_dict(stored["unadapted_state"])
+    for layer in *stored["unadapted"][:4], *model[:4], model[6]:
+        with pytest.raises(RuntimeError, match="no bounds yet"):
+            layer(stored["x"])
+        layer.adapt(stored["data"])
+        assert layer(stored["holed"]).isfinite().all()
 
 
 def test_pickles_of_0_1():

@@ -36,6 +36,13 @@ def is_taking_the_weights() -> bool:
     return any(frame.f_code.co_name == "_get_jax_state" for frame, _ in traceback.walk_stack(None))
 
 
+def forget_training_step() -> None:
+    """On TensorFlow, a step whose first trace has failed can never make its optimizer's state."""
+    for model in callers():
+        if isinstance(model, keras.Model):
+            model.train_function = None
+
+
 @contextlib.contextmanager
 def before_each_call(layer: keras.Layer, hook: Callable) -> Iterator[None]:
     """torch's forward pre-hook, which Keras lacks. ``hook(inputs, mask)`` gives the inputs."""

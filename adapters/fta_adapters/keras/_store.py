@@ -40,11 +40,15 @@ class StoringLayer(Tiled, keras.layers.Layer):
         return self._state.is_fitted or self._read().is_fitted
 
     def _fitted_edges(self, z: Tensor) -> tuple[Tensor, Tensor]:
-        if self.edges is None:
-            raise self._never_adapted()
-        edges, gaps = self.edges.value, self.gaps.value
-        if not self._has_fitted_edges():  # though a stateless call may have brought others
-            edges = _tracing.refusing_nan(edges, self._never_adapted())
+        try:
+            if self.edges is None:
+                raise self._never_adapted()
+            edges, gaps = self.edges.value, self.gaps.value
+            if not self._has_fitted_edges():  # though a stateless call may have brought others
+                edges = _tracing.refusing_nan(edges, self._never_adapted())
+        except RuntimeError:
+            _private.forget_training_step()  # so that `adapt` and a second `fit` will work
+            raise
         if _tracing.is_in_foreign_graph(z):
             return _tracing.read_when_run(self.edges), _tracing.read_when_run(self.gaps)
         return edges, gaps

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import keras
+from keras.ops import is_tensor
 
 from fta_core.data import Data, Inputs, column_names
 
@@ -150,7 +151,7 @@ def _survey(
     if not model.built:
         for batch in inputs.batches(batch_size or MOST_EXAMPLES):
             placeholder = functools.partial(_placeholder, fixes_batch=bool(stateful))
-            model(inputs.map_arrays(placeholder, _as_tensors(model, inputs, batch)))
+            model(inputs.map_arrays(placeholder, _as_inputs(model, inputs, batch)))
             break
     layers = _layers(model)
     if batch_size is None:
@@ -165,19 +166,19 @@ def _placeholder(x: Tensor, fixes_batch: bool) -> keras.KerasTensor:
     return keras.KerasTensor(x.shape if fixes_batch else (None, *x.shape[1:]), x.dtype)
 
 
-def _as_tensors(model: keras.Layer, inputs: Inputs, batch: Batch) -> Batch:
+def _as_inputs(model: keras.Layer, inputs: Inputs, batch: Batch) -> Batch:
     """Of a dict or a table, a model whose inputs have names gets only those that it names."""
-
-    def convert(x: Batch) -> Batch:
-        return x if keras.ops.is_tensor(x) else to_numbers_or_text(x)
-
     columns = list(batch) if isinstance(batch, Mapping) else column_names(batch) or []
     if columns and (declared := getattr(model, "inputs", None)):
         structure = getattr(model, "input", None)  # which a Sequential lacks
         names = list(structure) if isinstance(structure, Mapping) else [x.name for x in declared]
         if set(names) <= set(columns):
             batch = {name: batch[name] for name in names}
-    return inputs.map_arrays(convert, list(batch) if isinstance(batch, tuple) else batch)
+    batch = list(batch) if isinstance(batch, tuple) else batch
+    batch = inputs.map_arrays(lambda x: x if is_tensor(x) else to_numbers_or_text(x), batch)
+    if any(map(is_tensor, keras.tree.flatten(batch))):  # Keras refuses a mix of the two
+        return inputs.map_arrays(keras.ops.convert_to_tensor, batch)
+    return batch
 
 
 def _start_pass(model: keras.Layer, inputs: Inputs) -> Callable[[Batch], None]:
@@ -189,7 +190,7 @@ def _start_pass(model: keras.Layer, inputs: Inputs) -> Callable[[Batch], None]:
         with contextlib.ExitStack() as undo, scope, _tracing.never_tracing():
             for norm, hook in hooks:
                 undo.enter_context(_private.before_each_call(norm, hook))
-            model(_as_tensors(model, inputs, batch), training=False)
+            model(_as_inputs(model, inputs, batch), training=False)
 
     return run
 

@@ -53,6 +53,8 @@ def overwritten(buffer: Tensor | None, numbers: Tensor, device: torch.device) ->
         if (buffer.shape, buffer.dtype) == (numbers.shape, numbers.dtype):
             buffer.detach().copy_(numbers)
         else:
+            if buffer.shape != numbers.shape:  # whatever holds its memory must not use it unawares
+                buffer.detach().fill_(torch.nan)
             buffer.data = numbers.to(buffer.device, copy=True)
     return buffer
 

@@ -65,7 +65,10 @@ def decode(record: Tensor) -> bytes:
         packed = (16 * first[::2] + first[1::2]).tobytes()
         if packed[-4:] == _checksum(packed[:-4]):
             return packed[:-4]
-    raise ValueError("the record is damaged, or is a blend of two different tilings")
+    raise ValueError(
+        "the record is damaged, or is a blend of two different tilings, or is left over from a "
+        "layer that has since taken another form of tiling"
+    )
 
 
 def _checksum(packed: bytes) -> bytes:

@@ -1,5 +1,6 @@
 """Where a module keeps its state: in the buffers ``tiling_record``, ``edges`` and ``gaps``."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self
@@ -146,6 +147,8 @@ class TiledModule(Tiled, nn.Module):
         except ValueError as error:
             error_msgs.append(f"{prefix}{RECORD}: {error}")
             return
+        if local_metadata.get("assign_to_params_buffers"):  # the old ones may be a checkpoint's
+            self._buffers.update(copy.deepcopy(self._buffers))
         self._write(state)
         # torch goes on to copy or assign each entry. So ours get the form that the buffers have,
         # where they were left out, rounded to a half type, or saved before they had a width.
@@ -162,6 +165,10 @@ class TiledModule(Tiled, nn.Module):
 
     def _after_loading(self, saved: Entries) -> State:
         """The state that these entries would give, if the layer can take every one of them."""
+        parameters = dict(self.named_parameters())
+        for name in saved.keys() & {*parameters, *self._buffers}:
+            if not isinstance(saved[name], Tensor):
+                raise ValueError(f"{name} is a {type(saved[name]).__name__}, and no tensor")
         found = {
             name: numbers
             for name in (RECORD, "edges", "gaps")
@@ -177,8 +184,8 @@ class TiledModule(Tiled, nn.Module):
             _check_precision(found["edges"])
         saved_dtype = found["edges"].dtype if "edges" in found and state.edges is None else None
         state = _state.loaded(state, self._limits(saved_dtype), record, edges, gaps)
-        for name, own in self.named_parameters():
-            if name in saved and (shape := tuple(np.shape(saved[name]))) != own.shape:
+        for name, own in parameters.items():
+            if name in saved and (shape := tuple(saved[name].shape)) != own.shape:
                 raise ValueError(
                     f"size mismatch for {name}: the checkpoint's has shape {shape}, and the "
                     f"layer's {tuple(own.shape)}. The layer has not changed."

@@ -13,8 +13,6 @@ import fta_core
 from fta_adapters.keras import FTADense, FTALayer, RangeMonitor, TALayer, adapt, diagnose
 from fta_core import Tiling, fit_edges, fta
 
-pytestmark = pytest.mark.filterwarnings("default")  # Keras and its backends warn of much they do
-
 X = (np.random.default_rng(0).standard_normal((60, 3)) * [1e-4, 1, 1e5]).astype("float32")
 FITTED = fit_edges(X, 5)
 DATA = {

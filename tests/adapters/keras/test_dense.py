@@ -11,8 +11,6 @@ import fta_core
 from fta_adapters.keras import FTADense, FTALayer, TALayer, diagnose
 from fta_core import Tiling
 
-pytestmark = pytest.mark.filterwarnings("default")  # Keras and its backends warn of much they do
-
 X = np.random.default_rng(0).uniform(-1, 1, (48, 3)).astype("float32")
 OWN = Tiling([-1, 0, -2], [1, 2, 2], 5, eta=[0.1, 0.5, 0])
 
@@ -77,6 +75,7 @@ def test_diagnose_leaves_out_padding():
     assert diagnose(model, padded)["tiled"] == fta_core.diagnose(X, Tiling(-1, 1))
 
 
+@pytest.mark.filterwarnings("ignore:.*do not support quantization")  # FTALayer has no weights
 def test_quantization_and_lora_by_way_of_the_unfused_pair():
     want = to_numpy((fused := FTADense(8, tiling=OWN, activation="tanh"))(X))
     model = keras.Sequential([keras.Input((3,)), *fused.to_layers()])

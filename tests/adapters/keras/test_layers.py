@@ -11,8 +11,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from fta_adapters.keras import FTADense, FTALayer, TALayer
 from fta_core import Tiling, fta
 
-pytestmark = pytest.mark.filterwarnings("default")  # Keras and its backends warn of much they do
-
 X = np.random.default_rng(0).uniform(-1, 1, (64, 3)).astype("float32")
 Y = np.sin(3 * X).sum(axis=1, keepdims=True)
 
@@ -103,6 +101,7 @@ def test_numpy_numbers_as_settings(tmp_path):
     assert keras.saving.load_model(tmp_path / "model.keras").layers[0].tiling == parts[0].tiling
 
 
+@pytest.mark.filterwarnings("ignore:`shuffle=True` was passed", "ignore:.*any trainable weights")
 class TestKerasOwnChecks(TestCase):
     def test_each_layer(self):
         for kind, more, width in (FTALayer, {}, 15), (TALayer, {}, 15), (FTADense, {"units": 2}, 2):

@@ -4,15 +4,12 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import FIXTURES
 from keras import layers
 from keras.ops import convert_to_numpy as to_numpy
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fta_adapters.keras import FTADense, FTALayer, TALayer, adapt
+from fta_adapters.keras import FTADense, FTALayer, adapt
 from fta_core import Tiling, fit_edges
-
-pytestmark = pytest.mark.filterwarnings("default")  # Keras and its backends warn of much they do
 
 BACKEND = keras.backend.backend()
 X = (np.random.default_rng(0).lognormal(size=(60, 3)) * [1e-4, 1, 1e5]).astype("float32")
@@ -99,6 +96,7 @@ def as_subclass(first, last):
     return model
 
 
+@pytest.mark.filterwarnings("ignore:`build..` was called on layer")  # as for any subclass
 @pytest.mark.parametrize("join", [as_sequential, as_functional, as_subclass])
 def test_orbax_finds_layers_that_were_adapted_before_they_joined_a_model(join, tmp_path):
     def parts():
@@ -132,11 +130,60 @@ def test_a_pipeline_reads_the_edges_as_it_runs():
     assert_array_equal(next(iter(tiled)), to_numpy(layer(X)))
 
 
-@pytest.mark.parametrize("run", ["__call__", "predict", "predict_on_batch"])
-def test_a_model_that_was_never_adapted_raises(run):
+@pytest.mark.parametrize(
+    "run", ["__call__", "predict", "predict_on_batch", "fit", "evaluate", "train_on_batch"]
+)
+def test_a_model_that_was_never_adapted_raises_and_loses_nothing(run):
+    arguments = (X,) if run == "__call__" or "predict" in run else (X, X[:, :2].clip(0, 1))
     for model in network(), keras.models.clone_model(network(X)):
-        with pytest.raises((RuntimeError, ValueError), match="no bounds yet"):
-            np.asarray(getattr(model, run)(X))
+        model.compile("adam", "mse")
+        before = model.get_weights()
+        for _ in range(2):
+            with pytest.raises((RuntimeError, ValueError), match="no bounds yet"):
+                np.asarray(getattr(model, run)(*arguments))
+        np.testing.assert_equal(model.get_weights(), before)
+    adapt(model, X)
+    getattr(model, run)(*arguments)
+    assert all(np.isfinite(weight).all() for weight in model.get_weights())
+
+
+@pytest.mark.skipif(BACKEND != "jax", reason="only JAX would need a callback")
+@pytest.mark.parametrize("move", [None, set_weights, weights_file, orbax])
+def test_the_step_of_an_adapted_model_holds_no_callback(move, tmp_path, monkeypatch):
+    model = network(None if move else X)
+    if move:
+        move(network(X), model, tmp_path)
+    monkeypatch.setattr("jax.pure_callback", None)
+    model.compile("sgd", "mse")
+    assert np.isfinite(model.fit(X, X[:, :2].clip(0, 1), verbose=0).history["loss"]).all()
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda: FTADense(7, -3, 3, 5),
+        lambda: FTADense(7, tiles=5, eta=2),
+        lambda: FTADense(2, -3, 3, 5, use_bias=False),
+        lambda: FTADense(2, tiles=5, eta=2, use_bias=False),
+        lambda: FTALayer(tiles=5, eta=2),
+    ],
+)
+@pytest.mark.parametrize("bounds", [{}, {"low": 0, "high": 9}], ids=["edges", "given"])
+def test_a_refused_or_skipped_load_changes_nothing(saved, bounds, tmp_path):
+    source, target = (
+        keras.Sequential([keras.Input((3,)), layer])
+        for layer in (saved(), FTADense(2, tiles=5, **bounds))
+    )
+    for model, data in (source, 3 * X), (target, X):
+        if model.layers[0].tiling is None:
+            adapt(model, data)
+    weights, config, want = target.get_weights(), target.get_config(), to_numpy(target(X))
+    with pytest.raises(ValueError, match="could not be loaded"):
+        weights_file(source, target, tmp_path)
+    with pytest.warns(UserWarning, match="could not be loaded"):
+        target.load_weights(tmp_path / "model.weights.h5", skip_mismatch=True)
+    np.testing.assert_equal(target.get_weights(), weights)
+    assert target.get_config() == config and np.array_equal(to_numpy(target(X)), want)
 
 
 @pytest.mark.skipif(BACKEND == "torch", reason="it has no tracer of this kind")
@@ -174,11 +221,12 @@ def test_an_activation_with_weights_of_its_own(tmp_path):
     assert_array_equal(to_numpy(target(X)), to_numpy(source(X)))
 
 
-def test_fusing_keeps_the_edges():
-    (fused := FTADense(2, tiles=5, eta=2)).adapt(X)
+def test_fusing_keeps_the_edges_and_the_gaps():
+    holed = np.where(np.arange(60)[:, None] == [0, -1, -1], np.nan, X)
+    (fused := FTADense(2, tiles=5, eta=2)).adapt(holed)
     tiled, dense = fused.to_layers()
-    for got in dense(tiled(X)), FTADense.from_layers(tiled, dense)(X):
-        assert_allclose(to_numpy(got), to_numpy(fused(X)), atol=1e-6)
+    for got in dense(tiled(holed)), FTADense.from_layers(tiled, dense)(holed):
+        assert_allclose(to_numpy(got), to_numpy(fused(holed)), atol=1e-6, equal_nan=False)
 
 
 def test_given_bounds_travel_in_weights_files_until_the_layer_is_traced(tmp_path):
@@ -225,47 +273,3 @@ def test_whole_models_reload_and_can_adapt_again(make, tmp_path):
     assert_array_equal(to_numpy(loaded(X)), to_numpy(saved(X)))
     adapt(loaded, X * 2)
     assert_array_equal(to_numpy(loaded.layers[0].edges), 2 * fit_edges(X, 5))
-
-
-def assert_gives_what_it_gave(model, name):
-    stored = np.load(FIXTURES / f"{name}.npz")
-    assert_allclose(to_numpy(model(stored["x"])), stored["y"], atol=1e-6)
-
-
-@pytest.mark.parametrize("name", ["layers-0.1", "tilings-0.1", "layers-0.2"])
-def test_released_models_open(name):
-    assert_gives_what_it_gave(keras.saving.load_model(FIXTURES / f"{name}.keras"), name)
-
-
-def test_weights_of_0_1_open():
-    x, hard = keras.Input((3,)), TALayer(tiling=[OWN, Tiling(-2, 2, 5)], closed="left")
-    parts = FTALayer(-1, 2, 4, 0.3, "continuous"), hard, FTADense(2, tiling=OWN)
-    model = keras.Model(x, layers.Dense(2)(layers.Concatenate()([part(x) for part in parts])))
-    model.load_weights(FIXTURES / "layers-0.1.weights.h5")
-    assert_gives_what_it_gave(model, "tilings-0.1")
-
-
-def test_weights_of_0_2_open_and_save_again_and_can_adapt(tmp_path):
-    def build():
-        x, hard = keras.Input((3,)), TALayer(tiles=4, closed="left")
-        fused = FTADense(2, tiles=6, eta=0.3, ramp="paper"), FTADense(2, tiles=5)
-        given = FTALayer(-1, 2, 4, 0.3), FTADense(2, tiling=[OWN, Tiling(-2, 2, 5)])
-        parts = FTALayer(tiles=5), hard, *fused, *given
-        return keras.Model(x, layers.Concatenate()([part(x) for part in parts]))
-
-    (model := build()).load_weights(FIXTURES / "layers-0.2.weights.h5")
-    weights_file(model, again := build(), tmp_path)
-    model.save(tmp_path / "model.keras")
-    for each in model, again, keras.saving.load_model(tmp_path / "model.keras"):
-        assert_gives_what_it_gave(each, "layers-0.2")
-        assert not each.non_trainable_weights
-        adapt(each, X)
-        assert_array_equal(to_numpy(each.non_trainable_weights[0]), fit_edges(X, 5))
-
-
-def test_a_model_of_0_2_that_was_never_adapted_opens():
-    model = keras.saving.load_model(FIXTURES / "unadapted-0.2.keras")
-    with pytest.raises(RuntimeError, match="no bounds yet"):
-        model(X)
-    adapt(model, X)
-    assert np.isfinite(to_numpy(model(X))).all()

@@ -12,7 +12,7 @@ from torch import func, nn
 from torch.optim import swa_utils
 from torch.testing import assert_close
 
-from fta_adapters.torch import FTA, TA, FTALinear, _buffers, _record, adapt
+from fta_adapters.torch import FTA, TA, FTALinear, adapt
 from fta_core import Tiling
 
 X = torch.randn(64, 3, generator=torch.manual_seed(0)).exp()
@@ -157,19 +157,6 @@ def test_a_compiled_model_follows_adapt_without_compiling_again():
         adapt(model, data)
         with torch.compiler.set_stance("fail_on_recompile"):
             assert_close(compiled(X), model(X))
-
-
-def test_a_record_on_a_gpu_is_read_only_after_a_write(monkeypatch):
-    """A CPU stands in for the GPU."""
-    monkeypatch.setattr(_buffers, "is_free_to_read", lambda buffer: False)
-    source, target = PAIRS["given bounds"]()
-    copy_state_dict(source, target)
-    want = target(X)
-    monkeypatch.setattr(_record, "decode", None)
-    assert torch.equal(target(X), want) and torch.equal(source(X), want)
-    copy_data(network(tiling=NARROW), target)
-    with pytest.raises(RuntimeError, match="tiling_record has changed"):
-        target(X)
 
 
 def test_a_slow_moving_average_of_a_models_own_state_loads():

@@ -84,6 +84,13 @@ def test_a_second_process_compiles_nothing(python, tmp_path):
 
 
 @pytest.mark.slow
+def test_each_kind_of_processor_has_cache_files_of_its_own(python, tmp_path):
+    for processor in {}, {"NUMBA_CPU_FEATURES": ""}, {"NUMBA_CPU_NAME": "generic"}:
+        python(SETUP + "        fta(z, t)", NUMBA_CACHE_DIR=tmp_path, **processor)
+    assert len(list(tmp_path.rglob("*.nbi"))) == len(list(tmp_path.rglob("*.nbc"))) == 3
+
+
+@pytest.mark.slow
 def test_nowhere_to_write_a_cache(python, tmp_path):
     # Files stand where the cache folders would go, which stops root too.
     copy = tmp_path / "fta_core"

@@ -178,6 +178,13 @@ def test_what_computes_in_float64_keeps_its_resolution():
     assert transformer.transform(seconds.astype("float32")).dtype == np.float32
 
 
+def test_the_transformer_computes_in_the_type_that_it_was_fitted_in():
+    """These edges lie between the float32 inputs, and would round onto them."""
+    transformer, x = FTATransformer(4).fit(2.0**24 + np.arange(9)[:, None] + 0.5), 2.0**24 + 4
+    want = transformer.transform([[x]]).astype("float32")
+    assert_array_equal(transformer.transform(np.float32([[x]])), want, strict=True)
+
+
 def test_inputs_beyond_the_edges_keep_the_end_tile():
     (layer := FTA(tiles=4)).adapt(X[:, 1:2])
     far, transformer = np.float32([[-1e9], [np.finfo("float32").max]]), FTATransformer(4)
