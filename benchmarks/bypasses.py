@@ -4,8 +4,6 @@ from functools import partial
 from typing import Any
 from unittest import mock
 
-from fta_core import Tiling
-
 from .activation import problems, torch_step
 from .measure import Rows, Step, in_turns, race
 
@@ -33,13 +31,10 @@ def speed() -> Rows:
         with mock.patch.object(*patch):
             return race({"": step}, rounds=1, seconds=0.1)[""]
 
-    cases = list(problems([(1, 64, 20), (64, 64, 20), (256, 512, 20), (4096, 512, 20)]))
-    label, _, z, grad = next(problems([(1, 512, 20)]))
-    cases.append((f"{label}, per-feature bounds", Tiling([-1] * 512, 1), z, grad))
-
     rows = {}
-    for label, tiling, z, grad in cases:
-        step = torch_step(layer := FTA(tiling=tiling), z, grad)
-        without["`torch.equal` on the record"] = layer, "_is_unchanged", None
+    for label, tiling, z, grad in problems(
+        [(1, 64, 20), (64, 64, 20), (256, 512, 20), (4096, 512, 20)]
+    ):
+        step = torch_step(FTA(tiling=tiling), z, grad)
         rows[label] = in_turns({name: partial(timed, step, x) for name, x in without.items()})
     return rows

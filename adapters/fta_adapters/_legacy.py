@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from fta_core import Spec
-
 from . import _state
 from ._state import State
 
@@ -32,7 +30,7 @@ def pop_module_state(old: Attributes) -> State:
         return State(settings.spec, settings.on_edges, for_edges)
     if tiling is None:
         return State(for_edges, True, for_edges)
-    return State(Spec(getattr(tiling, "tilings", tiling), closed), False, for_edges)
+    return State(_state.built(tiling=tiling, closed=closed).spec, False, for_edges)
 
 
 def is_empty_record(entry: object) -> bool:

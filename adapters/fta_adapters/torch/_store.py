@@ -68,8 +68,8 @@ class TiledModule(Tiled, nn.Module):
             unfitted = np.full(self.edges.shape, np.nan)
             return replace(state, edges=unfitted, gaps=np.zeros(self.gaps.shape))
         dtype = self._limits().dtype
-        edges, gaps = (_buffers.to_numpy(x).astype(dtype) for x in (edges, gaps))
-        return replace(state, edges=edges, gaps=gaps)
+        arrays = [_buffers.to_numpy(x).astype(dtype) for x in (edges, gaps)]
+        return replace(state, edges=arrays[0], gaps=arrays[1])
 
     def _fitted_edges(self, z: Tensor) -> tuple[Tensor, Tensor]:
         edges = self.edges

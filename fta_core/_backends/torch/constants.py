@@ -3,13 +3,12 @@
 import torch
 
 from ..._spec import Spec
-from . import private
 
 
 @torch.compiler.assume_constant_result
 def is_exporting() -> bool:
     """Up to torch 2.10, Dynamo takes a direct call for true."""
-    return torch.compiler.is_exporting() or private.dynamo_is_exporting()
+    return torch.compiler.is_exporting()
 
 
 @torch.compiler.assume_constant_result

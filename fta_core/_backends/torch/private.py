@@ -29,14 +29,6 @@ def active_transforms() -> list[str]:
     return [level.key().name for level in _interpreters()]
 
 
-def dynamo_is_exporting() -> bool:
-    """In torch 2.7, a strict export does not set the public flag."""
-    try:
-        return bool(torch._dynamo.symbolic_convert.InstructionTranslator.current_tx().export)
-    except AttributeError:
-        return False
-
-
 def unseen_by_export(z: torch.Tensor) -> contextlib.AbstractContextManager[object]:
     """A context in which a new tensor becomes a constant on z's device.
 
