@@ -157,6 +157,29 @@ def test_modules_of_0_3_in_float64_and_never_adapted():
         assert layer(stored["holed"]).isfinite().all()
 
 
+@pytest.mark.parametrize("release", ["0.2", "0.3"])
+def test_a_pickled_module_remembers_how_it_was_built(release):
+    stored = torch.load(FIXTURES / f"modules-{release}.pt", weights_only=False)
+    for group in "modules", "unadapted":
+        for old, new in zip(stored[group][:4], modules(), strict=False):
+            old.tiling = Tiling(0, 1, new.edges.shape[1] - 1)
+            for layer in old, new:
+                layer.adapt(stored["x"])
+            assert torch.equal(old.tiling_record, new.tiling_record)
+
+
+def test_given_bounds_outlast_a_record_of_0_2_that_holds_none(stored):
+    layer = FTA(0, 1)
+    layer.load_state_dict({"tiling_record": stored["unadapted_state"]["0.tiling_record"]})
+    assert layer.tiling == Tiling(0, 1)
+
+
+def test_a_weight_of_one_number_is_not_ambiguous():
+    FTALinear(1, 1, 0, 1, tiles=1).load_state_dict(nn.Linear(1, 1).state_dict())
+    with pytest.raises(RuntimeError, match="2×2 weight is ambiguous"):
+        FTALinear(1, 2, 0, 1, tiles=2).load_state_dict(nn.Linear(2, 2).state_dict())
+
+
 def test_pickles_of_0_1():
     tilings = pickle.loads((FIXTURES / "tilings-0.1.pickle").read_bytes())
     assert tilings == [OWN, Tiling(-3, 3, 7, 0.5, "continuous")]

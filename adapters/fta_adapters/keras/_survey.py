@@ -174,8 +174,8 @@ def _as_inputs(model: keras.Layer, inputs: Inputs, batch: Batch) -> Batch:
         names = list(structure) if isinstance(structure, Mapping) else [x.name for x in declared]
         if set(names) <= set(columns):
             batch = {name: batch[name] for name in names}
-    batch = list(batch) if isinstance(batch, tuple) else batch
     batch = inputs.map_arrays(lambda x: x if is_tensor(x) else to_numbers_or_text(x), batch)
+    batch = list(batch) if isinstance(batch, tuple) else batch
     if any(map(is_tensor, keras.tree.flatten(batch))):  # Keras refuses a mix of the two
         return inputs.map_arrays(keras.ops.convert_to_tensor, batch)
     return batch

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import keras
 import numpy as np
+import pandas as pd
 import pytest
 import tensorflow as tf
 from keras import layers
@@ -112,3 +113,35 @@ def test_a_compiled_call_keeps_nothing_of_the_survey():
     adapt(model, X)
     assert_array_equal(model(X), model.tiled(X))
     assert not tf.config.functions_run_eagerly()
+
+
+def test_layers_that_share_a_name_each_get_a_report():
+    parts = [keras.Sequential([FTALayer(0, 1, 2, name="tiled")]) for _ in range(2)]
+    assert list(diagnose(keras.Sequential(parts), X)) == ["tiled", "tiled (1)"]
+
+
+def test_a_model_that_is_not_built_reads_an_iterator_whole_and_runs_for_inference():
+    class Model(keras.Model):
+        def build(self, shape):
+            self.tiled = FTALayer()
+
+        def call(self, x, training=True):
+            return self.tiled(x * (2 if training else 1))
+
+    adapt(model := Model(), iter(np.split(X, 3)))
+    assert_array_equal(to_numpy(model.tiled.edges), fit_edges(X))
+
+
+def test_lists_of_numbers_and_tables_are_inputs():
+    a, b, tiled = keras.Input((), name="a"), keras.Input((), name="b"), FTALayer()
+    model = keras.Model([a, b], tiled(keras.ops.stack([a, b], 1)))
+    columns = {"b": X[:, 1].tolist(), "a": X[:, 0].tolist()}
+    for data in columns, pd.DataFrame(columns), (columns["a"], columns["b"]):
+        adapt(model, data)
+        assert_array_equal(to_numpy(tiled.edges), fit_edges(X[:, :2]))
+
+
+def test_an_untrained_batch_norm_on_an_inner_axis_in_half_precision():
+    norm, tiled = layers.BatchNormalization(axis=1), FTALayer(-3, 3, axis=1, name="tiled")
+    model = keras.Sequential([keras.Input((3, 4), dtype="float16"), norm, tiled])
+    assert 0 < diagnose(model, (1000 * X).reshape(15, 3, 4).astype("float16"))["tiled"].above < 0.05

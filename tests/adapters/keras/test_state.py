@@ -273,3 +273,39 @@ def test_whole_models_reload_and_can_adapt_again(make, tmp_path):
     assert_array_equal(to_numpy(loaded(X)), to_numpy(saved(X)))
     adapt(loaded, X * 2)
     assert_array_equal(to_numpy(loaded.layers[0].edges), 2 * fit_edges(X, 5))
+
+
+def test_bounds_that_were_assigned_travel_in_the_config_and_fix_no_more_than_a_build_does():
+    layer = FTALayer(tiles=5, eta=2)
+    layer.tiling = Tiling(0, 1, 7)
+    clone = FTALayer.from_config(layer.get_config())
+    assert clone.tiling == Tiling(0, 1, 7)
+    clone.adapt(X)
+    assert (clone.get_config()["eta"], tuple(clone.edges.shape)) == (2, (3, 6))
+    layer.build((None, 3))
+    with pytest.raises(ValueError, match=r"FTALayer has .* numbers of tiles differ"):
+        layer.tiling = Tiling(0, 1, 5)
+
+
+def test_what_set_weights_brought_is_what_is_diagnosed_and_unfused():
+    holed = np.where(np.arange(60)[:, None] == [0, -1, -1], np.nan, X)
+    source, target = FTADense(2), FTADense(2)
+    source.adapt(holed)
+    target.build((None, 3))
+    assert not to_numpy(target.gaps).any()
+    target.adapt(3 * X)
+    target.set_weights(source.get_weights())
+    np.testing.assert_equal(target.to_layers()[0].get_weights(), source.get_weights()[2:])
+
+
+def test_a_layer_with_many_weights_loads_them_in_order(tmp_path):
+    class Many(FTALayer):
+        def build(self, shape):
+            super().build(shape)
+            for _ in range(11):
+                self.add_weight((2,), "random_normal", trainable=False)
+
+    source, target = (keras.Sequential([keras.Input((3,)), Many()]) for _ in range(2))
+    adapt(source, X)
+    weights_file(source, target, tmp_path)
+    np.testing.assert_equal(target.get_weights(), source.get_weights())

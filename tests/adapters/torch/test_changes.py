@@ -10,7 +10,7 @@ from torch.testing import assert_close
 from torchrl.modules import QValueActor
 from torchrl.objectives import DQNLoss
 
-from fta_adapters.torch import FTA, FTALinear, adapt
+from fta_adapters.torch import FTA, TA, FTALinear, adapt
 from fta_core import Tiling, fit_edges
 
 X = torch.randn(64, 3, generator=torch.manual_seed(0)).exp()
@@ -175,3 +175,54 @@ def test_a_half_type_may_move_an_edge_by_a_tenth_of_a_tile(width, loads):
             FTA(tiles=1).load_state_dict(state)
         with pytest.raises(ValueError, match="too coarse"):
             torch.func.functional_call(FTA(tiles=1), state, X[:, :1])
+
+
+def test_a_layer_returns_to_its_own_ramp_after_given_bounds():
+    layer = adapted(FTA(eta=2, ramp="paper"))
+    want, described = layer(X), repr(layer)
+    for _ in range(2):
+        layer.tiling = Tiling(0, 1)
+        assert "edges" not in repr(layer) and layer.edges is layer.gaps is None
+        assert torch.equal(adapted(layer)(X), want) and repr(layer) == described
+    assert "edges from data" in described and "eta=2.0" in described
+
+
+def test_a_refusal_names_the_layer_and_both_states():
+    cause = r"FTA has edges from data \(tiles=20, eta=1.0, ramp='continuous'\), and cannot take "
+    with pytest.raises(RuntimeError, match=cause + r"edges from data \(tiles=20, closed='left'\)"):
+        FTA().load_state_dict(TA(closed="left").state_dict())
+
+
+def test_edges_load_without_gaps_into_a_layer_that_has_none_yet():
+    (layer := FTA()).load_state_dict({"edges": fit_edges(X)}, strict=False)
+    assert layer.gaps.tolist() == [0, 0, 0]
+
+
+def test_a_load_without_a_record_keeps_one_that_was_written_in_place():
+    layer = FTA(0, 1)
+    layer.tiling_record.copy_(FTA(2, 3).tiling_record)
+    assert layer.load_state_dict({"other": X}, strict=False).unexpected_keys == ["other"]
+    assert layer.tiling == Tiling(2, 3)
+
+
+def test_a_record_that_asks_for_edges_finds_none_in_a_layer_that_was_given_bounds():
+    with pytest.raises(RuntimeError, match="FTA has no bounds yet"):
+        torch.func.functional_call(FTA(0, 1), {"tiling_record": FTA().tiling_record}, X)
+
+
+@pytest.mark.parametrize("in_features", [None, 3])
+def test_the_buffers_have_their_shapes_and_their_device_from_the_start(in_features):
+    layer, rows = FTA(in_features=in_features, device="meta", dtype=torch.half), in_features or 0
+    assert {(x.device.type, x.dtype) for x in layer.buffers()} == {("meta", torch.float32)}
+    layer.to_empty(device="cpu")
+    assert (layer.edges.shape, layer.gaps.shape) == ((rows, 21), (rows,))
+    assert {x.device.type for x in adapted(layer).double().to("meta").buffers()} == {"meta"}
+    assert layer.to_empty(device="cpu").edges.shape == (3, 21) and layer.edges.isnan().all()
+
+
+def test_a_stack_of_records_that_has_not_changed_is_not_decoded(monkeypatch):
+    layer = FTA(0, 1)
+    stack = {"tiling_record": torch.stack([layer.tiling_record] * 2)}
+    monkeypatch.setattr("fta_adapters.torch._record.decode", None)
+    outs = torch.vmap(lambda state: torch.func.functional_call(layer, state, X))(stack)
+    assert torch.equal(outs[1], layer(X))

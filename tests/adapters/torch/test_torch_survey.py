@@ -182,3 +182,35 @@ def test_a_wide_layer_gets_small_batches(model, width, size):
 
     with model.register_forward_pre_hook(stop), pytest.raises(LookupError, match=f"^{size} ex"):
         adapt(model, np.zeros((2000, width), "float32"))
+
+
+def test_a_diagnosis_knows_the_gaps_and_each_width_of_a_shared_layer():
+    holed, shared = X.where(X < 5, torch.nan), FTA(0, 1, tiles=2)
+    adapt(model := nn.Sequential(FTA(tiles=2), shared, shared), holed)
+    reports = diagnose(model, holed)
+    assert list(reports) == ["0", "1 at width 6", "1 at width 12"]
+    assert reports["0"].nan == 0 < reports["0"].missing
+
+
+def test_a_dict_with_one_key_is_one_argument():
+    class Model(TwoInputs):
+        def forward(self, row):
+            return self.tiled(row["row"])
+
+    adapt(model := Model(), {"row": X})
+    assert torch.equal(model.tiled[0].edges, fit_edges(X))
+
+
+def test_an_untrained_batch_norm_in_half_precision():
+    model = nn.Sequential(nn.BatchNorm1d(3), FTA(-3, 3)).half()
+    report = diagnose(model, (1000 * X).half())["1"]  # whose variance would overflow
+    assert 0 < report.above < 0.05
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("wrap", [nn.DataParallel, lambda x: torch.compile(x, backend="eager")])
+def test_a_model_inside_a_wrapper(wrap):
+    adapt(wrapped := wrap(nn.Sequential(layer := FTA())), X)
+    wrapped(X)
+    adapt(wrapped, 2 * X)
+    assert torch.equal(layer.edges.cpu(), fit_edges(2 * X))
