@@ -3,6 +3,7 @@
 import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -30,25 +31,16 @@ class Reports(dict[str, Report]):
         return "\n\n".join(f"{name}\n{report}" for name, report in self.items())
 
 
+@dataclass
 class Survey:
-    """Passes over a model's data. No layer changes during one, so other threads may use the model.
+    """Passes over a model's data. No layer changes during one, so others may call the model."""
 
-    Args:
-        layers: The model's FTA layers, by name.
-        start_pass: Gives the function that runs each batch of one pass, for inference.
-    """
-
-    def __init__(
-        self,
-        layers: Mapping[str, Tiled],
-        start_pass: Callable[[], Callable[[Batch], None]],
-        inputs: Inputs,
-        batch_size: int,
-    ) -> None:
-        self.layers, self.start_pass, self.inputs = layers, start_pass, inputs
-        self.batch_size = batch_size
-        self.names = {id(layer): name for name, layer in layers.items()}
-        self.trials: dict[str, State] = {}  # which the survey runs in place of the layers' own
+    layers: Mapping[str, Tiled]
+    start_pass: Callable[[], Callable[[Batch], None]]  # gives what runs each batch, for inference
+    inputs: Inputs
+    batch_size: int | None
+    weights: Iterable[Tensor]  # of the whole model
+    trials: dict[str, State] = field(default_factory=dict)  # in place of the layers' own states
 
     def diagnose(self) -> Reports:
         """One report per layer that ran, or one per width if a layer is shared between several."""
@@ -96,11 +88,21 @@ class Survey:
         if examples == 1:
             raise ValueError("one example has no range. If it is a column, pass it as x[:, None].")
 
+    def _batch_size(self) -> int:
+        """An example's tiles come from its own numbers, or go on to a weight with a row each."""
+        if self.batch_size is None:
+            specs = [layer._state.spec for layer in self.layers.values()]
+            widths = [self.inputs.numbers * spec.copies * spec.tiles for spec in specs]
+            widest = max([1, *widths, *(size for x in self.weights for size in x.shape)])
+            self.batch_size = max(FEWEST_EXAMPLES, min(MOST_TILES // widest, MOST_EXAMPLES))
+        return self.batch_size
+
     def _calls(self) -> Iterator[Call]:
         calls: list[Call] = []
+        names = {id(layer): name for name, layer in self.layers.items()}
 
         def see(layer: Tiled, z: Tensor, mask: Tensor) -> State | None:
-            if (name := self.names.get(id(layer))) is None:
+            if (name := names.get(id(layer))) is None:
                 return None
             if not layer._is_symbolic(z) and (rows := _as_rows(z, layer.axis, mask)).size:
                 if name in self.trials:
@@ -110,7 +112,7 @@ class Survey:
 
         run = self.start_pass()
         # The source of the batches may call the model too, and must get its own outputs.
-        for batch in self.inputs.batches(self.batch_size):
+        for batch in self.inputs.batches(self._batch_size()):
             with _ONE_BATCH_AT_A_TIME:
                 outer, THIS_THREAD.survey = THIS_THREAD.survey, see
                 try:
@@ -135,15 +137,6 @@ def adaptable(layers: Mapping[str, Tiled], is_frozen: Callable[[str], bool]) -> 
             "given bounds. Build the layer without low and high."
         )
     return names
-
-
-def default_batch_size(
-    layers: Mapping[str, Tiled], inputs: Inputs, weights: Iterable[Tensor]
-) -> int:
-    """An example's tiles come from its own numbers, or go on to a weight with a row for each."""
-    tiles = max((x._state.spec.copies * x._state.spec.tiles for x in layers.values()), default=1)
-    widest = max([1, inputs.numbers * tiles, *(size for x in weights for size in x.shape)])
-    return max(FEWEST_EXAMPLES, min(MOST_TILES // widest, MOST_EXAMPLES))
 
 
 def has_never_trained(mean: Tensor, variance: Tensor) -> bool:
@@ -178,16 +171,6 @@ class AsInTraining:
         mean, variance = self.latest
         # The norm itself goes on to divide by √(1 + ε).
         return (x - mean) * ((1 + self.epsilon) / (variance + self.epsilon)) ** 0.5
-
-
-def to_numbers_or_text(x: Batch) -> np.ndarray:
-    """One input in NumPy. A column of text or dates stays so, as the model may not use it."""
-    try:
-        return to_numpy(x)
-    except TypeError:
-        if len(getattr(x, "shape", ())) != 1 or np.ma.isMaskedArray(x):
-            raise
-        return np.asarray(x)
 
 
 def _as_rows(z: Tensor, axis: int, mask: Tensor) -> np.ndarray:

@@ -8,6 +8,9 @@ from collections.abc import Callable, Iterator, Mapping
 from operator import itemgetter
 from typing import Any
 
+import numpy as np
+
+from ._arrays import to_numpy
 from ._streams import Data, batches, is_stream
 
 Batch = Any  # an array, or a nest of a model's several inputs
@@ -28,7 +31,6 @@ class Inputs:
         numbers: How many numbers each of those examples has, or else 0.
 
     Example:
-        >>> import numpy as np
         >>> from jax import tree
         >>> inputs = Inputs({"x": np.ones((5, 3))}, tree.map)
         >>> [batch["x"].shape for batch in inputs.batches(size=4)]
@@ -75,6 +77,16 @@ class Inputs:
         else:
             for start in range(0, self.rows, size):
                 yield self.map_arrays(itemgetter(slice(start, start + size)), self._data)
+
+    @staticmethod
+    def to_numpy(x: Any) -> np.ndarray:
+        """One input in NumPy. A column of text or dates stays so, as the model may not use it."""
+        try:
+            return to_numpy(x)
+        except TypeError:
+            if len(getattr(x, "shape", ())) != 1 or np.ma.isMaskedArray(x):
+                raise
+            return np.asarray(x)
 
     def _measure(self, cuts_vectors: bool) -> tuple[int | None, int]:
         arrays: list[Any] = []

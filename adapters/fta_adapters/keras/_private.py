@@ -1,4 +1,4 @@
-"""Every private interface of Keras that this library uses. The layers work without them."""
+"""Every private interface of Keras that this library uses."""
 
 import contextlib
 import traceback
@@ -83,7 +83,4 @@ def without_autograph(function: Callable) -> Callable:
 
 def nested_layers(model: keras.Layer) -> list[keras.Layer]:
     """The public `layers` does not look inside a layer that is no model."""
-    if hasattr(model, "_flatten_layers"):
-        return model._flatten_layers()
-    inner = [layer for child in getattr(model, "layers", ()) for layer in nested_layers(child)]
-    return list(dict.fromkeys([model, *inner]))
+    return model._flatten_layers()

@@ -17,9 +17,7 @@ from .._survey import (
     Reports,
     Survey,
     adaptable,
-    default_batch_size,
     has_never_trained,
-    to_numbers_or_text,
 )
 from .._tiled import THIS_THREAD, Tensor
 from . import _private, _tracing
@@ -153,13 +151,11 @@ def _survey(
             placeholder = functools.partial(_placeholder, fixes_batch=bool(stateful))
             model(inputs.map_arrays(placeholder, _as_inputs(model, inputs, batch)))
             break
-    layers = _layers(model)
-    if batch_size is None:
-        states = keras.tree.flatten([getattr(layer, "states", None) or [] for layer in stateful])
-        batch_size = states[0].shape[0] if states else None
-    if batch_size is None:
-        batch_size = default_batch_size(layers, inputs, model.weights)
-    return Survey(layers, lambda: _start_pass(model, inputs), inputs, batch_size)
+    states = keras.tree.flatten([getattr(layer, "states", None) or [] for layer in stateful])
+    if states and batch_size is None:
+        batch_size = states[0].shape[0]
+    start_pass = functools.partial(_start_pass, model, inputs)
+    return Survey(_layers(model), start_pass, inputs, batch_size, model.weights)
 
 
 def _placeholder(x: Tensor, fixes_batch: bool) -> keras.KerasTensor:
@@ -174,7 +170,7 @@ def _as_inputs(model: keras.Layer, inputs: Inputs, batch: Batch) -> Batch:
         names = list(structure) if isinstance(structure, Mapping) else [x.name for x in declared]
         if set(names) <= set(columns):
             batch = {name: batch[name] for name in names}
-    batch = inputs.map_arrays(lambda x: x if is_tensor(x) else to_numbers_or_text(x), batch)
+    batch = inputs.map_arrays(lambda x: x if is_tensor(x) else inputs.to_numpy(x), batch)
     batch = list(batch) if isinstance(batch, tuple) else batch
     if any(map(is_tensor, keras.tree.flatten(batch))):  # Keras refuses a mix of the two
         return inputs.map_arrays(keras.ops.convert_to_tensor, batch)

@@ -1,8 +1,8 @@
 """Adapt or diagnose every FTA layer of a model."""
 
 import contextlib
+import functools
 import inspect
-import itertools
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -12,16 +12,7 @@ from torch import Tensor, nn
 
 from fta_core.data import Data, Inputs
 
-from .._survey import (
-    AsInTraining,
-    Batch,
-    Reports,
-    Survey,
-    adaptable,
-    default_batch_size,
-    has_never_trained,
-    to_numbers_or_text,
-)
+from .._survey import AsInTraining, Batch, Reports, Survey, adaptable, has_never_trained
 from .._tiled import THIS_THREAD
 from . import _private
 from ._store import TiledModule
@@ -87,11 +78,9 @@ def diagnose(model: nn.Module, *inputs: Data, **keywords: object) -> Reports:
 def _survey(
     model: nn.Module, inputs: Inputs, batch_size: int | None, keywords: dict[str, object]
 ) -> Survey:
-    layers = _layers(model)
-    if batch_size is None:
-        weights = itertools.filterfalse(nn.parameter.is_lazy, model.parameters())
-        batch_size = default_batch_size(layers, inputs, weights)
-    return Survey(layers, lambda: _start_pass(model, inputs, keywords), inputs, batch_size)
+    weights = [x for x in model.parameters() if not nn.parameter.is_lazy(x)]
+    start_pass = functools.partial(_start_pass, model, inputs, keywords)
+    return Survey(_layers(model), start_pass, inputs, batch_size, weights)
 
 
 def _layers(model: nn.Module) -> dict[str, TiledModule]:
@@ -133,7 +122,7 @@ def _start_pass(
             return x if like.is_cpu else x.to(like.device)
         if not (hasattr(x, "shape") or isinstance(x, list)):
             return x
-        if (array := to_numbers_or_text(x)).dtype.kind not in "biuf":
+        if (array := inputs.to_numpy(x)).dtype.kind not in "biuf":
             return x
         is_index = has_embedding and array.dtype.kind != "f"
         return torch.from_numpy(array.copy()).to(like.device, None if is_index else like.dtype)
