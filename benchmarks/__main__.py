@@ -8,6 +8,7 @@ from . import (
     against_relu,
     bypasses,
     dqn,
+    drift,
     edges,
     forgetting,
     fused,
@@ -51,19 +52,24 @@ SUITES = {
     "dqn": dqn.speed,
     "forgetting": forgetting.speed,
 }
+SEVERAL_TABLES = {"drift": drift.tables}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("suites", nargs="*", metavar="SUITE", help=", ".join(SUITES))
-    names = parser.parse_args().suites or list(SUITES)
-    if unknown := set(names) - set(SUITES):
-        parser.error(f"unknown suite {', '.join(unknown)}; choose from {', '.join(SUITES)}")
+    known = [*SUITES, *SEVERAL_TABLES]
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=", ".join(known))
+    names = parser.parse_args().suites or known
+    if unknown := set(names) - set(known):
+        parser.error(f"unknown suite {', '.join(unknown)}; choose from {', '.join(known)}")
     os.environ["KERAS_BACKEND"] = "tensorflow"
     for name in names:
-        print(
-            markdown(isolated(SUITES[name]), SUITES[name].__doc__ or name), end="\n\n", flush=True
-        )
+        if name in SUITES:
+            found = {SUITES[name].__doc__ or name: isolated(SUITES[name])}
+        else:
+            found = isolated(SEVERAL_TABLES[name])
+        for title, rows in found.items():
+            print(markdown(rows, title), end="\n\n", flush=True)
 
 
 if __name__ == "__main__":

@@ -63,8 +63,9 @@ def markdown(rows: Mapping[str, Mapping[str, float]], corner: str) -> str:
     lines = [[corner, *columns], ["---"] * (len(columns) + 1)]
     for label, row in rows.items():
         ours = row[columns[0]]
-        if "%" in corner:  # scores, whose ratio says nothing
-            lines.append([label, *(f"{row[c]:.2f}" for c in columns)])
+        if "%" in corner or "error" in corner:  # scores, whose ratio says nothing
+            digits = ".2f" if "%" in corner else ".2g"
+            lines.append([label, *(format(row[c], digits) for c in columns)])
             continue
         cells = [f"{row[c]:,.0f} ({row[c] / ours:.2f}×)" if c in row else "" for c in columns[1:]]
         lines.append([label, f"{ours:,.0f}", *cells])

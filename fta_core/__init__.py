@@ -6,14 +6,16 @@ from ._diagnosis.tally import Tally, diagnose
 from ._edges import fit_edges
 from ._linear import fta_linear, fta_matmul, fta_matmul_vjp
 from ._position import tile_position
+from ._refit import refit_weights
 from ._sparse import fta_sparse
 from ._spec import Spec, Tilings
 from ._tiling import Tiling
-from ._types import Closed, Impl, Ramp
+from ._types import Closed, Impl, Missing, Ramp
 
 __all__ = [
     "Closed",
     "Impl",
+    "Missing",
     "Ramp",
     "Report",
     "Spec",
@@ -29,6 +31,7 @@ __all__ = [
     "fta_sparse",
     "fta_vjp",
     "overflow",
+    "refit_weights",
     "ta",
     "tile_position",
 ]

@@ -9,6 +9,16 @@ WORKING = {"float16": "float32", "bfloat16": "float32", "float32": "float32", "f
 
 
 def dtype_name(x: Array) -> str:
+    """The name of the type of any library's array.
+
+    Args:
+        x: The array.
+
+    Example:
+        >>> import numpy as np
+        >>> dtype_name(np.ones(3, "float16"))
+        'float16'
+    """
     dtype = x.dtype
     if hasattr(dtype, "type"):  # NumPy's name property takes microseconds
         return str(dtype.type.__name__)
@@ -83,7 +93,7 @@ def repeat(xp: Namespace, z: Array, copies: int) -> Array:
     if copies == 1:
         return z
     z = cast(xp, z, getattr(xp, working(z)))  # so that the copies' gradients add up unrounded
-    return merge(xp, xp.stack([z] * copies, axis=-1))
+    return merge(xp, xp.stack([z] * copies, axis=z.ndim))
 
 
 def sum_copies(xp: Namespace, grad: Array, copies: int) -> Array:

@@ -3,7 +3,7 @@
 from ._activation import features_last
 from ._arrays import cast, check_shape, differ, shape, sum_copies
 from ._backends.generic import Backend
-from ._backends.registry import backend_of, same_backend
+from ._backends.registry import backend_of, floating_beside, same_backend
 from ._kernels.interface import Rows, Wanted
 from ._spec import Spec, Tilings, as_spec
 from ._types import Array, Impl, Namespace, Shape
@@ -39,7 +39,7 @@ def fta_linear(
     """
     spec, backend = as_spec(tiling), backend_of(z)
     with backend.scope(z):
-        z = backend.floating(z)
+        z = floating_beside(backend, z, weight)
         weight = same_backend(backend, z, weight, "weight")
         inputs, weights = _arrange(backend, z, weight, spec, sparse)
         if bias is not None:
@@ -105,7 +105,7 @@ def fta_matmul_vjp(
     """
     spec, backend = as_spec(tiling), backend_of(z)
     with backend.scope(z):
-        xp, z = backend.xp, backend.floating(z)
+        xp, z = backend.xp, floating_beside(backend, z, weight)
         weight = same_backend(backend, z, weight, "weight")
         inputs, weights = _arrange(backend, z, weight, spec, sparse)
         grad = same_backend(backend, z, grad_output, "grad_output")

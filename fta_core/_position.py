@@ -4,7 +4,7 @@ import numpy as np
 
 from ._arrays import cast, check_axis, check_shape, differ, working
 from ._backends.generic import Backend
-from ._backends.registry import backend_of, same_backend
+from ._backends.registry import backend_of, floating_beside, same_backend
 from ._types import Array, Impl
 
 
@@ -34,7 +34,7 @@ def tile_position(
     """
     backend = backend_of(z)
     with backend.scope(z):
-        xp, z = backend.xp, backend.floating(z)
+        xp, z = backend.xp, floating_beside(backend, z, edges)
         inputs = z if z.ndim else xp.reshape(z, (1,))
         inputs = cast(xp, inputs, getattr(xp, working(z)))
         axis, last = check_axis(axis, inputs.ndim), inputs.ndim - 1

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from ._fitting.bounds import check_coverage, fit_range
-from ._fitting.sample import Sample
 from ._types import Ramp
 from .data import Data, Examples
+from .data._sample import Sample
 
 PerFeature = float | tuple[float, ...]
 
@@ -120,7 +120,8 @@ class Tiling:
         sample, data = Sample(), Examples(z, axis, steps, features=None if per_feature else 1)
         for rows in data:
             sample.add(rows if per_feature else rows.reshape(-1, 1))
-        columns = sample.columns(data.names if per_feature else ["z"])
+        names = data.names if per_feature else ["z"]
+        columns = (sample.column(i, names) for i in range(len(sample.least)))
         low, high = np.transpose([fit_range(*column, tiles, coverage, dtype) for column in columns])
         if per_feature:
             return cls(low, high, tiles, ramp=ramp)
@@ -178,6 +179,13 @@ class Tiling:
         with np.errstate(over="ignore"):
             reach = np.max(2 * (self._slack(dtype) + self.eta) / self.delta)
         return int(min(self.tiles, reach + 2))
+
+    def of_feature(self, feature: int) -> Tiling:
+        """The tiling of one ``feature``, counted from 0."""
+        if self.features is None:
+            return self
+        low, high, eta = np.array([self.low, self.high, self.eta])[:, feature]
+        return Tiling(low, high, self.tiles, eta, self.ramp)
 
     def _slack(self, dtype: str) -> NDArray[np.float64]:
         """A bound on how far rounding moves an input against the edges, or inf."""

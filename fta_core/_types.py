@@ -9,4 +9,5 @@ Shape = tuple[int, ...]
 
 Ramp = Literal["paper", "continuous"]
 Closed = Literal["both", "left"]
+Missing = Literal["seen", "any"]
 Impl = Literal["auto", "reference", "kernel"]

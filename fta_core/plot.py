@@ -1,7 +1,9 @@
-"""Pictures of a tiling and of inputs on it. Needs Matplotlib: install ``fta-core[plot]``."""
+"""Pictures of tiles, inputs and learned curves. Needs Matplotlib: install ``fta-core[plot]``."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -11,12 +13,12 @@ from ._activation import fta, ta
 from ._diagnosis.tally import diagnose
 from ._edges import tiling_for
 from ._position import tile_position
-from ._spec import as_spec
+from ._spec import Tilings, as_spec
 from ._tiling import Tiling
 from ._types import Array
-from .data import Data, examples, to_numpy
+from .data import Data, column_names, examples, to_numpy
 
-__all__ = ["histogram", "tiles"]
+__all__ = ["curves", "histogram", "tiles"]
 
 MAX_PANELS = 32
 
@@ -119,13 +121,93 @@ def histogram(
     return figure
 
 
+def curves(
+    layer: Any,
+    names: Sequence[str] | Data | None = None,
+    features: Sequence[int | str] | None = None,
+    *,
+    tiling: Tilings | None = None,
+    edges: Array | None = None,
+) -> Figure:
+    """Draw the curve that a fused layer has learned for each feature, in that feature's own units.
+
+    Before any activation, the layer's output is its bias plus one point from each curve. Ticks mark
+    the edges, and a dotted line shows what a missing value adds, which is 0.
+
+    Args:
+        layer: An FTADense or FTALinear; or a weight ``(d·k, out)``, with ``tiling`` or ``edges``.
+        names: Those of the d features, or a DataFrame that has them as its columns.
+        features: The names or numbers of at most 32 features to draw. The default is all.
+        tiling: For a weight, as in `fta_core.fta_linear`.
+        edges: For a weight, ``(d, k + 1)``, as in `fta_core.tile_position`.
+
+    Example:
+        >>> figure = curves(np.ones((8, 1)), ["age", "height"], tiling=Tiling(0, 200, tiles=4))
+        >>> [axes.get_xlabel() for axes in figure.axes]
+        ['age', 'height']
+        >>> plt.close(figure)
+    """
+    weight, edges, gaps, spec = _parts_of(layer, tiling, edges)
+    rows = weight.reshape(-1, spec.copies * spec.tiles, weight.shape[-1])  # by feature
+    names = [f"feature {i}" for i in range(len(rows))] if names is None else names
+    names = [str(name) for name in column_names(names) or names]
+    if len(names) != len(rows):
+        raise ValueError(f"there are {len(names)} names for {len(rows)} features")
+    chosen = range(len(rows)) if features is None else features
+    if not 1 <= len(chosen) <= MAX_PANELS:
+        raise ValueError(f"choose 1 to {MAX_PANELS} features with features=, got {len(chosen)}")
+    if unknown := [x for x in chosen if isinstance(x, str) and x not in names]:
+        raise ValueError(f"no feature is named {unknown[0]!r}")
+
+    across = min(len(chosen), 3)
+    down = math.ceil(len(chosen) / across)
+    figure = plt.figure(figsize=(1 + 2.6 * across, 2.4 * down), layout="constrained")
+    for place, feature in enumerate(chosen, 1):
+        i = names.index(feature) if isinstance(feature, str) else feature
+        tilings = [t.of_feature(i) for t in spec.tilings]
+        marks = np.unique([t.edges for t in tilings]) if edges is None else edges[i]
+        z = np.interp(np.linspace(1, len(marks), 16 * len(marks)), range(1, len(marks) + 1), marks)
+        tiled = z if edges is None else tile_position(z, marks)
+        axes = figure.add_subplot(down, across, place, sharey=figure.axes[0] if place > 1 else None)
+        lines = axes.plot(z, fta(tiled[:, None], tilings) @ rows[i])
+        axes.plot(marks, 0 * marks, "|", color="0.6", transform=axes.get_xaxis_transform())
+        if gaps is not None and gaps[i] > 0:
+            axes.axhline(0, color="0.6", linestyle=":")
+        axes.set_xlabel(names[i], parse_math=False)
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.supylabel("adds to the output", fontsize="medium")
+    if 1 < len(lines) <= 10:  # as many as there are colours
+        labels = [f"output {n}" for n in range(len(lines))]
+        figure.legend(lines, labels, loc="outside upper center", ncols=min(len(lines), 5))
+    return figure
+
+
+def _parts_of(layer: Any, tiling: Tilings | None, edges: Array | None) -> tuple[Any, ...]:
+    """The weight, the edges and the gaps in NumPy, and the spec."""
+    weight, gaps = layer, None
+    if hasattr(layer, "position_tiling"):
+        weight = getattr(layer, "kernel", getattr(layer, "weight", None))
+        tiling, edges, gaps = layer.spec or layer.position_tiling, layer.edges, layer.gaps
+    if weight is None or callable(weight):
+        raise TypeError(
+            f"only a built FTADense or FTALinear has curves, got {type(layer).__name__}"
+        )
+    weight = to_numpy(weight)
+    edges, gaps = (x if x is None else to_numpy(x) for x in (edges, gaps))
+    spec = as_spec(tiling_for(tiling, edges))
+    features = spec.features if edges is None else len(edges)
+    tiles = spec.copies * spec.tiles
+    if weight.ndim != 2 or len(weight) != tiles * (features or len(weight) // tiles):
+        raise ValueError(f"the weight must have {tiles} rows per feature, got shape {weight.shape}")
+    if edges is not None:
+        tile_position(edges[:, 0], edges, impl="reference")  # raises if they were never fitted
+    return weight, edges, gaps, spec
+
+
 def _of_feature(
     tiling: Tiling | None, edges: Array | None, feature: int
 ) -> tuple[Tiling, np.ndarray | None]:
     """One feature's tiling, and its edges if there are any."""
     edges = None if edges is None else to_numpy(edges)
     (t,) = as_spec(tiling_for(tiling, edges)).tilings
-    if t.features is not None:
-        low, high, eta = np.array([t.low, t.high, t.eta])[:, feature]
-        t = Tiling(low, high, t.tiles, eta, t.ramp)
-    return t, edges[feature] if edges is not None and edges.ndim > 1 else edges
+    return t.of_feature(feature), edges[feature] if edges is not None and edges.ndim > 1 else edges

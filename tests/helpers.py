@@ -3,9 +3,11 @@ import importlib
 import os
 import runpy
 import sys
+from importlib import metadata
 from pathlib import Path
 
 import pytest
+from packaging.version import Version
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -14,6 +16,12 @@ FIXTURES = ROOT / "tests" / "fixtures"
 def needs(module):
     """A GPU compiler: optional on a developer's machine, required in CI."""
     return importlib.import_module(module) if os.environ.get("CI") else pytest.importorskip(module)
+
+
+def skip_before(package, release, reason):
+    """For `./dev versions`, on whose oldest end a framework lacks something with any layer."""
+    if Version(metadata.version(package)) < Version(release):
+        pytest.skip(f"before {package} {release}, {reason}")
 
 
 def run_script(command, folder):

@@ -55,7 +55,7 @@ def check_weight_without_record(shape: tuple[int, ...]) -> None:
 
 
 def transformer_attributes(old: Attributes) -> Attributes:
-    """An FTATransformer of 0.2 had uniform tiles on the raw columns, and no edges."""
-    if "tiling_" not in old:
-        return old
-    return old | {"_tiling": old["tiling_"], "edges_": None, "gaps_": None}
+    """An FTATransformer had no ``missing``. In 0.2, it had uniform tiles on the raw columns."""
+    if "tiling_" in old:
+        old = old | {"_tiling": old["tiling_"], "edges_": None, "gaps_": None}
+    return {"missing": "seen"} | old

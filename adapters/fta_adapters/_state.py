@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fta_core import Closed, Ramp, Spec, Tiling, Tilings, fit_edges, tile_position
+from fta_core import Closed, Missing, Ramp, Spec, Tiling, Tilings, fit_edges, tile_position
 from fta_core.data import Examples
 
 # A record that starts with this number tiles positions. One that starts with 1 is a bare `Spec`.
@@ -51,6 +51,13 @@ class State:
     def is_fitted(self) -> bool:
         return self.edges is not None and not np.isnan(self.edges).any()
 
+    @property
+    def edges_or_bounds(self) -> np.ndarray | None:
+        """Where its tiles lie, in the input's units, or None if it has yet to be adapted."""
+        if self.on_edges:
+            return self.edges if self.is_fitted else None
+        return self.spec.tilings[0].edges
+
     def __str__(self) -> str:
         if not self.on_edges:
             return str(self.spec)
@@ -67,6 +74,16 @@ class Limits(NamedTuple):
     dtype: str  # of its edges
     fixes_tiles: bool  # whether some shape depends on the number of tiles
     is_traced: bool = False  # whether compiled functions hold its settings as constants
+
+
+class Fitting(NamedTuple):
+    """The arguments of `adapt`."""
+
+    coverage: float | None
+    grow: bool
+    missing: Missing
+    refit: bool
+    optimizer: object
 
 
 def built(
@@ -108,11 +125,29 @@ def without_bounds(state: State) -> State:
     return State(spec, on_edges=True, spec_for_edges=state.spec_for_edges)
 
 
-def adapted(state: State, limits: Limits, examples: Examples, coverage: float) -> State:
-    """With edges that follow the quantiles of these examples."""
-    new = without_bounds(state)
+def adapted(state: State, limits: Limits, examples: Examples, how: Fitting) -> State:
+    """With edges that follow these examples. No gap is forgotten."""
+    new, earlier = without_bounds(state), state.edges_or_bounds
+    features = len(examples.sample.least)
+    check_width(limits, features)
+    if (
+        earlier is None
+        or state.spec.tiles != new.spec.tiles
+        or state.features not in (None, features)
+    ):
+        if how.grow and earlier is not None:
+            raise _refusal(state, limits, new, "it can grow only with the same tiles and features")
+        state, earlier = replace(state, edges=None, gaps=None), None
     edges, gaps = fit_edges(
-        examples, new.spec.tiles, coverage, dtype=limits.dtype, return_gaps=True
+        examples,
+        new.spec.tiles,
+        how.coverage,
+        dtype=limits.dtype,
+        return_gaps=True,
+        missing=how.missing,
+        edges=earlier,
+        gaps=state.gaps,
+        grow=how.grow,
     )
     return checked(state, limits, replace(new, edges=edges, gaps=gaps))
 

@@ -3,23 +3,23 @@
 import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from fta_core import Report, Tally
-from fta_core.data import Examples, Inputs, to_numpy
+from fta_core.data import Examples, Inputs, dtype_name, to_numpy
 
 from . import _state
-from ._state import State
+from ._state import Fitting, State
 from ._tiled import THIS_THREAD, Tensor, Tiled
 
 # By default, a batch has as many examples as keep every layer's tiles under a bound, within limits.
 FEWEST_EXAMPLES, MOST_EXAMPLES, MOST_TILES = 32, 1024, 1 << 25
 
 Batch = Any  # an array, or a nest of a model's several inputs
-Call = tuple[str, np.ndarray]  # a layer's name, and its input with a column per feature
+Call = tuple[str, np.ndarray, str]  # a layer's name, its input as rows, and that input's own type
 
 _ONE_BATCH_AT_A_TIME = threading.RLock()  # or two surveys of a model could undo each other's hooks
 
@@ -47,11 +47,11 @@ class Survey:
         if not self.layers:
             raise ValueError("the model has no FTA layer")
         tallies: dict[str, dict[int, Tally]] = {}
-        for name, rows in self._calls():
+        for name, rows, dtype in self._calls():
             widths, width = tallies.setdefault(name, {}), rows.shape[1]
             if width not in widths:
                 state = self.layers[name]._read()
-                widths[width] = Tally(state.spec, edges=state.edges, gaps=state.gaps)
+                widths[width] = Tally(state.spec, edges=state.edges, gaps=state.gaps, dtype=dtype)
             widths[width].add(rows)
         if not tallies:
             raise ValueError("no values reached an FTA layer")
@@ -61,31 +61,34 @@ class Survey:
             for width, tally in widths.items()
         )
 
-    def adapt(self, names: list[str], coverage: float, input_dtype: object = None) -> None:
+    def adapt(self, names: list[str], how: Fitting, input_dtype: object = None) -> None:
         """One pass per layer, since its inputs depend on the edges of the layers before it."""
         self.trials = {name: _state.without_bounds(self.layers[name]._current()) for name in names}
         if len(names) > 1:
-            in_order = dict.fromkeys(name for name, _ in self._calls())
+            in_order = dict.fromkeys(name for name, *_ in self._calls())
             if not (names := [name for name in in_order if name in names]):
                 raise ValueError("no values reached a layer that was built without bounds")
+        changes = {}
         for name in names:
-            layer, examples = self.layers[name], Examples(self._inputs_of(name))
+            layer, examples = self.layers[name], Examples(self._inputs_of(name, how.grow))
             try:
-                limits = layer._limits(input_dtype)
-                self.trials[name] = _state.adapted(layer._read(), limits, examples, coverage)
+                changes[name] = layer._adapted(examples, layer._limits(input_dtype), how)
             except Exception as error:
                 error.add_note(f"This came while adapting layer {name!r}. No layer has changed.")
                 raise
-        for name in names:
-            self.layers[name]._write(self.trials[name])
+            new, writes = changes[name]
+            # If its weights are to be refitted, they still go with the old edges.
+            self.trials[name] = replace(layer._state, gaps=new.gaps) if writes else new
+        for name, change in changes.items():
+            self.layers[name]._take(*change)
 
-    def _inputs_of(self, layer: str) -> Iterator[np.ndarray]:
+    def _inputs_of(self, layer: str, grow: bool) -> Iterator[np.ndarray]:
         examples = 0
-        for name, rows in self._calls():
+        for name, rows, _ in self._calls():
             if name == layer:
                 examples += len(rows)
                 yield rows
-        if examples == 1:
+        if examples == 1 and not (grow and self.layers[layer]._state.is_fitted):
             raise ValueError("one example has no range. If it is a column, pass it as x[:, None].")
 
     def _batch_size(self) -> int:
@@ -107,7 +110,7 @@ class Survey:
             if not layer._is_symbolic(z) and (rows := _as_rows(z, layer.axis, mask)).size:
                 if name in self.trials:
                     _state.check_width(layer._limits(), rows.shape[1])
-                calls.append((name, rows))
+                calls.append((name, rows, dtype_name(z)))
             return self.trials.get(name)
 
         run = self.start_pass()
@@ -128,8 +131,7 @@ def adaptable(layers: Mapping[str, Tiled], is_frozen: Callable[[str], bool]) -> 
     names = []
     for name, layer in layers.items():
         state = layer._read()
-        has_bounds = state.is_fitted or not state.on_edges
-        if state.can_adapt and not (has_bounds and is_frozen(name)):
+        if state.can_adapt and not (state.edges_or_bounds is not None and is_frozen(name)):
             names.append(name)
     if not names:
         raise ValueError(

@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from fta_core import Ramp, Tiling, fit_edges, fta, fta_sparse, tile_position
+from fta_core import Missing, Ramp, Tiling, fit_edges, fta, fta_sparse, tile_position
 from fta_core.data import Examples, column_names, to_numpy
 
 from . import _legacy
@@ -23,21 +23,24 @@ __all__ = ["FTATransformer"]
 class FTATransformer(TransformerMixin, BaseEstimator):
     """Turns each column into ``tiles`` soft bins, on edges that `fit` takes from its quantiles.
 
-    An input beyond the edges keeps the end tile. In a column that had missing values in `fit`,
+    An input beyond the edges keeps the end tile. In a column that can have missing values,
     NaN activates no tile. In any other column it stays NaN.
 
     Args:
         tiles: The number of tiles k for each column.
-        coverage: The central share of each column that lies between its first and last edge.
+        coverage: The central share of each column that lies between its first and last edge. By
+            default all of it does, apart from wild values.
         ramp: As in `fta_core.Tiling`. The ramp is one tile wide.
         sparse_output: Whether `transform` gives a CSR matrix.
+        missing: Which columns can have missing values: those in which `fit` has ``"seen"`` NaN, or
+            ``"any"``, even wholly. Use that one to cross-validate on a table with gaps.
 
     Shape:
         ``(examples, d)`` → ``(examples, d·k)``.
 
     Attributes:
         edges_: The fitted edges, of shape ``(d, k + 1)``.
-        gaps_: For each column, 1 if it had missing values, and otherwise 0.
+        gaps_: For each column, 1 if it can have missing values, and otherwise 0.
         dtype_: The type that it was fitted in, and so the narrowest that it computes in.
 
     Example:
@@ -49,12 +52,13 @@ class FTATransformer(TransformerMixin, BaseEstimator):
         self,
         tiles: int = 20,
         *,
-        coverage: float = 0.99,
+        coverage: float | None = None,
         ramp: Ramp = "continuous",
         sparse_output: bool = False,
+        missing: Missing = "seen",
     ) -> None:
         self.tiles, self.coverage, self.ramp = tiles, coverage, ramp
-        self.sparse_output = sparse_output
+        self.sparse_output, self.missing = sparse_output, missing
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Fit the edges to the columns of ``X``. ``y`` is ignored."""
@@ -65,7 +69,9 @@ class FTATransformer(TransformerMixin, BaseEstimator):
         examples = Examples(z)
         examples.names = column_names(X)  # so that an error can name its column
         self._tiling = Tiling.of_positions(self.tiles, ramp=self.ramp)
-        self.edges_, self.gaps_ = fit_edges(examples, self.tiles, self.coverage, return_gaps=True)
+        self.edges_, self.gaps_ = fit_edges(
+            examples, self.tiles, self.coverage, return_gaps=True, missing=self.missing
+        )
         self.dtype_ = z.dtype.type
         return self
 

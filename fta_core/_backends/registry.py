@@ -3,6 +3,7 @@
 import array_api_compat
 import numpy as np
 
+from .._arrays import dtype_name
 from .._types import Array
 from ..data._arrays import is_instance
 from .generic import Backend
@@ -40,6 +41,15 @@ def backend_of(z: Array) -> Backend:
     if array_api_compat.is_array_api_obj(z):
         return Backend(array_api_compat.array_namespace(z))
     return NUMPY
+
+
+def floating_beside(backend: Backend, z: Array, other: Array) -> Array:
+    """z in floating point. Integers take the type of ``other`` if that is z's library's float64."""
+    x = backend.floating(z)
+    if x is z or backend is NUMPY or not dtype_name(z).startswith(("int", "uint")):
+        return x
+    is_double = backend_of(other).xp is backend.xp and dtype_name(other) == "float64"
+    return backend.xp.astype(getattr(z, "value", z), backend.xp.float64) if is_double else x
 
 
 def same_backend(backend: Backend, z: Array, other: Array, name: str) -> Array:

@@ -8,16 +8,19 @@ import numpy as np
 
 from .._edges import fit_edges
 from .._fitting.bounds import fit_range
-from .._fitting.sample import Sample
 from .._spec import Spec
+from ..data._sample import Sample
 from .report import Report, percent
 
 OUTSIDE = 0.05  # the share of inputs out of range that draws advice
 CROWDED = 0.25  # so does 90% of the inputs lying in this share of the tiles, or in two
 ALIKE = 0.95  # so does this share of the features staying in one tile
 FLAT = 1e-3  # so does an η below this on the paper's ramp, which falls by η in all
+ROUNDED = 0.25  # so does this share of a feature lying in tiles that hold under two of its values
 NAMED = 8  # features that a sentence lists
 
+# The distance from 1 to the next number, in each type.
+PRECISION = {"bfloat16": 2**-7, "float16": 2**-10, "float32": 2**-23, "float64": 2**-52}
 OWN_EDGES = "a layer without bounds, and adapt, which gives each feature its own edges"
 OTHER_RAMP = 'Use ramp="continuous", which does not depend on the units.'
 
@@ -30,19 +33,46 @@ class Evidence(NamedTuple):
     sample: Sample
     names: Sequence[str] | None  # of the features
     examples: int
-    infinite: float  # the share of the inputs
+    dtype: str  # that the inputs came in
+    infinite: np.ndarray  # the share of each feature
     lowest: float  # of the outputs
     inside: np.ndarray  # the share of examples in each tile, by feature, tiling and tile
 
 
 def advise(report: Report, seen: Evidence) -> str:
     """NaN gets a sentence of its own, before the advice on the inputs that are finite."""
-    share = percent(report.nan + seen.infinite + report.missing * (report.suggested is None))
+    share = percent(report.nan + seen.infinite.mean() + report.missing * (report.suggested is None))
     warning = f"{share} of inputs are not finite: look before this layer."
     if report.suggested is None:
-        return warning
-    on_the_rest = _on_bounds(report, seen) if seen.edges is None else _on_edges(report, seen)
+        return _rounded(seen) or warning
+    on_the_rest = _rounded(seen) or (_on_bounds if seen.edges is None else _on_edges)(report, seen)
     return f"{warning} {on_the_rest}" if report.nan else on_the_rest
+
+
+def _rounded(seen: Evidence) -> str:
+    """No tiles can tell apart values that were rounded to the same number before they arrived."""
+    edges = seen.spec.tilings[0].edges if seen.edges is None else seen.edges.astype(float)
+    least, most, precision = seen.sample.least, seen.sample.most, PRECISION[seen.dtype]
+    is_too_fine = np.diff(edges) < 2 * _steps(edges[..., :-1], precision)
+    is_lost = (seen.inside[:, 0] * is_too_fine).sum(-1) > ROUNDED
+    is_half = seen.dtype.endswith("16")
+    if is_half:  # a whole feature may have become one large number, or have overflowed
+        is_lost |= ((least == most) & (_steps(most, precision) > 1)) | (seen.infinite > 0)
+    if not (lost := np.flatnonzero(is_lost).tolist()):
+        return ""
+    remedy = "Subtract an offset from them, or use a float64 model."
+    if is_half:
+        remedy = (
+            "Under mixed precision, any layer before this one rounds raw columns, even Keras' "
+            'Concatenate: give it dtype="float32".'
+        )
+    which = f"{len(lost)} of {len(is_lost)} features: {_listed(lost, seen)}"
+    return f"Rounded: the inputs arrive as {seen.dtype}, which is too coarse for {which}. {remedy}"
+
+
+def _steps(x: np.ndarray, precision: float) -> np.ndarray:
+    """The distance from each number to the next."""
+    return np.ldexp(precision, np.frexp(x)[1] - 1) * (x != 0)
 
 
 def _on_bounds(report: Report, seen: Evidence) -> str:
@@ -60,9 +90,9 @@ def _on_bounds(report: Report, seen: Evidence) -> str:
 
 def _on_edges(report: Report, seen: Evidence) -> str:
     """Fitted edges need not be even, so the remedy for any misfit is to fit them again."""
-    again = "adapt or fit_edges on data like this, and then train again"
+    again = "adapt or fit_edges on data like this"
     return (
-        _too_narrow(report, seen, again)
+        _too_narrow(report, seen, f"{again}, with grow=True if it drifts")
         or _crowded_between_edges(seen, again)
         or _wrong_ramp(seen)
         or _alike(seen)

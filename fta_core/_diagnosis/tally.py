@@ -8,14 +8,14 @@ from .._arrays import repeat
 from .._backends.numpy import NUMPY
 from .._edges import tiling_for
 from .._fitting.bounds import fit_range
-from .._fitting.sample import Sample
 from .._position import tile_position
 from .._spec import Tilings, as_spec
 from .._table import EDGES
 from .._types import Array
 from ..data import Data, Examples, is_stream, to_numpy
 from ..data._frames import Columns
-from .advice import Evidence, advise
+from ..data._sample import Sample
+from .advice import PRECISION, Evidence, advise
 from .census import census
 from .report import Report
 
@@ -59,6 +59,7 @@ class Tally:
         edges: ``(d, k + 1)``, as in `tile_position`, for inputs that are tiled by their position.
             The tiling is then that of the positions, and is `Tiling.of_positions` by default.
         gaps: ``(d,)``, as in `tile_position`.
+        dtype: The name of the type that the inputs had, if they were widened before `add`.
 
     Example:
         >>> from fta_core import Tiling
@@ -75,10 +76,11 @@ class Tally:
         *,
         edges: Array | None = None,
         gaps: Array | None = None,
+        dtype: str | None = None,
     ) -> None:
         self._edges, self._gaps = (x if x is None else to_numpy(x).copy() for x in (edges, gaps))
         self._spec, self._sample = as_spec(tiling_for(tiling, self._edges)), Sample()
-        self._columns = Columns()
+        self._columns, self._dtype = Columns(), dtype
         self._names: list[str] | None = None
         self._examples, self._lowest = 0, 0.0
         self._counts: dict[str, np.ndarray] = {}  # each by feature, or by output
@@ -99,6 +101,8 @@ class Tally:
         examples = Examples(z, axis, steps, features)
         for rows in examples.matching(self._columns):
             self._names = self._names or examples.names
+            if self._dtype not in PRECISION:
+                self._dtype = examples.dtype if examples.dtype in PRECISION else rows.dtype.name
             self._spec.out_features(rows.shape[1])  # raises if per-feature bounds do not fit
             for name, count in self._count(rows).items():
                 self._counts[name] = self._counts.get(name, 0) + count
@@ -154,9 +158,9 @@ class Tally:
             missing=float(share["missing"].mean()),
             stranded=tuple(np.flatnonzero(share["below"] + share["above"] > 0.5).tolist()),
         )
-        infinite = float(share["infinite"].mean())
+        dtype, infinite = str(self._dtype), share["infinite"]
         evidence = Evidence(
-            spec, self._edges, sample, self._names, n, infinite, self._lowest, inside
+            spec, self._edges, sample, self._names, n, dtype, infinite, self._lowest, inside
         )
         return replace(report, advice=advise(report, evidence))
 

@@ -1,1 +1,1 @@
-"""Bounds and edges that suit data, in NumPy: a `sample` of it, then its `bounds` or `edges`."""
+"""What suits one column of data, in NumPy: its `bounds`, its `edges`, and their `growth`."""

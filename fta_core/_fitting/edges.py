@@ -2,26 +2,29 @@
 
 import numpy as np
 
-from .bounds import central_range, fit_range, is_constant
+from .bounds import fit_range, is_constant, kept_range
 
 UNIFORM = 0.2  # the share of the spacing that is even, which leaves some edges for a long tail
 HEAVIEST = 2  # tiles: the most that one repeated value counts for
 
 
 def edges_of_column(
-    values: np.ndarray, extremes: tuple[float, float], tiles: int, coverage: float, dtype: np.dtype
+    values: np.ndarray,
+    extremes: tuple[float, float],
+    tiles: int,
+    coverage: float | None,
+    dtype: np.dtype,
 ) -> np.ndarray:
     """Equal steps of a mix of two distributions: that of the values, and a uniform one."""
-    low, high = central_range(values, extremes, coverage, dtype)
-    info = np.finfo(dtype)
-    if not max(-low, high, high - low) <= float(info.max):
-        raise ValueError(f"data from {low:g} to {high:g} is too large for edges in {dtype}")
+    low, high = kept_range(values, extremes, coverage)
+    check_size(low, high, dtype)
     # The ends are added since a sample can miss a rare one.
     values = np.append(values.astype(float).clip(low, high), [low, high]).astype(dtype)
+    info = np.finfo(dtype)
     values[abs(values) < info.tiny / info.eps] = 0  # a tile among these would be infinitely steep
     distinct, counts = np.unique(values, return_counts=True)
-    if len(distinct) == 1 or is_constant(low, high, dtype):
-        return np.linspace(*fit_range(values, extremes, tiles, coverage, dtype), tiles + 1)
+    if len(distinct) == 1 or is_constant(low, high):
+        return np.linspace(*fit_range(values, (low, high), tiles, 1, dtype), tiles + 1)
 
     counts[[0, -1]] = np.maximum(counts[[0, -1]] - 1, 1)
     shares = _capped(counts, max(1, tiles // HEAVIEST))
@@ -29,6 +32,11 @@ def edges_of_column(
     mix = (1 - UNIFORM) * _from_0_to_1(middles) + UNIFORM * _from_0_to_1(distinct)
     # `interp` can step back by a rounding between values that are close together.
     return np.maximum.accumulate(np.interp(np.linspace(0, 1, tiles + 1), mix, distinct))
+
+
+def check_size(low: float, high: float, dtype: np.dtype) -> None:
+    if not max(-low, high, high - low) <= float(np.finfo(dtype).max):
+        raise ValueError(f"data from {low:g} to {high:g} is too large for edges in {dtype}")
 
 
 def _capped(counts: np.ndarray, parts: int) -> np.ndarray:

@@ -4,6 +4,7 @@ Data is one array or table, or a *stream* of batches. A form that could be read 
 refused, unless the number of features tells which is meant.
 """
 
+from .._arrays import dtype_name
 from ._arrays import to_numpy
 from ._examples import Examples, examples
 from ._frames import column_names
@@ -16,6 +17,7 @@ __all__ = [
     "Inputs",
     "batches",
     "column_names",
+    "dtype_name",
     "examples",
     "is_stream",
     "to_numpy",

@@ -1,14 +1,16 @@
 """Data as matrices of bounded size, with a row per example and a column per feature."""
 
+import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from .._arrays import WORKING, check_axis
+from .._arrays import WORKING, check_axis, dtype_name
 from .._types import Array
 from . import _frames
 from ._arrays import refuse_irregular, to_numpy
+from ._sample import Sample
 from ._streams import Data, batches, is_known_to_be_batched, is_stream
 
 PART = 1 << 18  # numbers that `Examples` yields at a time, unless one example has more
@@ -26,6 +28,7 @@ class Examples:
 
     Attributes:
         names: Those of the columns, once a table has been read.
+        dtype: The name of the type that the batches came in, once one has been read.
 
     Example:
         >>> [rows.shape for rows in Examples(np.ones((4, 3, 5)), axis=1)]
@@ -41,6 +44,7 @@ class Examples:
             )
         self.data, self.axis, self.steps, self.features = data, axis, steps, features
         self.names: list[str] | None = None
+        self.dtype = ""
 
     @classmethod
     def of(
@@ -48,6 +52,14 @@ class Examples:
     ) -> "Examples":
         """Like the constructor, except that data which is already `Examples` stays as it is."""
         return data if isinstance(data, cls) else cls(data, axis, steps, features)
+
+    @functools.cached_property
+    def sample(self) -> Sample:
+        """The data is read for it once, so several functions can share an iterator."""
+        sample = Sample()
+        for rows in self:
+            sample.add(rows)
+        return sample
 
     def __iter__(self) -> Iterator[np.ndarray]:
         return self.matching(_frames.Columns())
@@ -57,6 +69,7 @@ class Examples:
         is_empty = True
         for batch in map(columns.in_order, batches(self.data, self.steps)):
             self.names = self.names or _frames.column_names(batch)
+            self.dtype = dtype_name(batch) if hasattr(type(batch), "dtype") else ""
             for z in map(_real, self._parts(batch)):
                 if not z.size:
                     continue

@@ -95,7 +95,8 @@ def _to_vector(column: Column) -> np.ndarray:
     vector = np.full(len(column), np.nan)
     if is_missing.all():
         return vector
-    if dtype in (narwhals.Object, narwhals.Unknown):  # such as booleans with a None among them
+    # These may hold numbers all the same, as do booleans with a None among them.
+    if dtype in (narwhals.Object, narwhals.Unknown, narwhals.Categorical, narwhals.Enum):
         present = column.drop_nulls().to_list()
         if all(isinstance(x, numbers.Real | np.bool_ | decimal.Decimal) for x in present):
             vector[~is_missing] = present

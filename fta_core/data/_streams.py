@@ -31,7 +31,7 @@ def is_stream(data: Data) -> bool:
         return False
     if isinstance(data, Sequence):
         return _starts_with_array(data)
-    return isinstance(data, Iterable) or _is_indexed(data)
+    return isinstance(data, Iterable) or _is_indexed(data) or _is_pydataset(data)
 
 
 def _starts_with_array(items: Sequence[object]) -> bool:
@@ -78,14 +78,21 @@ def batches(data: Data, steps: int | None = None) -> Iterator[Array]:
 def _repeats_for_ever(data: Data) -> bool:
     if is_instance(data, "tensorflow", "data.Dataset"):
         return bool(data.cardinality() == sys.modules["tensorflow"].data.INFINITE_CARDINALITY)
-    if is_instance(data, "keras", "utils.PyDataset"):
+    if _is_pydataset(data):
         return data.num_batches is None
     if isinstance(data, itertools.repeat):
         return operator.length_hint(data, -1) < 0
     return isinstance(data, itertools.cycle)
 
 
+def _is_pydataset(data: Data) -> bool:
+    return is_instance(data, "keras", "utils.PyDataset")
+
+
 def _items(data: Data) -> Iterable[Array]:
+    if _is_pydataset(data):  # in Keras 3.10, it need have neither an iterator nor a length
+        count = data.num_batches
+        return (data[index] for index in (itertools.count() if count is None else range(count)))
     if not _is_indexed(data):
         return data
     if is_instance(data, "torch.utils.data", "Dataset"):  # its items are single examples

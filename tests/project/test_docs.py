@@ -65,6 +65,12 @@ def test_keras_table(script):
 
 
 @pytest.mark.slow
+def test_keras_drift(script):
+    errors = np.float64(re.findall(r"\d\.\d+", script(ROOT / "examples/keras_drift.py")))
+    assert errors[:4].min() > 0.1 and errors[4:].max() < 0.006 and len(errors) == 6
+
+
+@pytest.mark.slow
 def test_keras_dqn(script):
     printed = script(ROOT / "examples/keras_dqn.py", "--steps", 4000)
     assert "same Q values" in printed and last_number(printed) > 100

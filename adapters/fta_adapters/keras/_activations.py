@@ -69,7 +69,7 @@ class _Activation(TiledLayer):
     def compute_output_spec(
         self, inputs: keras.KerasTensor, mask: Tensor = None
     ) -> keras.KerasTensor:
-        dtype = inputs.dtype if keras.backend.is_float_dtype(inputs.dtype) else "float32"
+        dtype = inputs.dtype if keras.backend.is_float_dtype(inputs.dtype) else self._limits().dtype
         shape = self.compute_output_shape(inputs.shape)
         return keras.KerasTensor(shape, self.compute_dtype if self._mixed else dtype)
 
@@ -97,7 +97,8 @@ class FTALayer(_Activation):
     """The fuzzy tiling activation, which turns each feature into k soft bins.
 
     Give it ``low`` and ``high``, or give it no bounds and call `adapt`. If a Dense layer comes
-    next, `FTADense` computes both faster.
+    next, `FTADense` computes both faster. It can also move its edges and keep what was learned,
+    which this layer cannot: after a second `adapt`, train again.
 
     Args:
         low: The start of the range, or one per feature. Leave out both bounds to take each

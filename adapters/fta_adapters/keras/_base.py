@@ -7,9 +7,11 @@ import keras
 import numpy as np
 
 from fta_core import Spec, Tiling, Tilings
+from fta_core.data import Examples
 
 from .. import _state
-from .._state import State
+from .._learned import Writes
+from .._state import Fitting, Limits, State
 from .._tiled import Tensor
 from . import _private, _tracing
 from ._store import StoringLayer
@@ -44,6 +46,14 @@ class TiledLayer(StoringLayer):
     def _build_weights(self, input_shape: Shape) -> None:
         """Make any weights but the edges, which come after them."""
 
+    def _adapted(self, examples: Examples, limits: Limits, how: Fitting) -> tuple[State, Writes]:
+        if any(_private.value_outside_stateless_scope(x) is None for x in self.weights):
+            raise RuntimeError(
+                f"the weights of {self.name} are inside fit, which would undo this. In a callback, "
+                "call adapt(model, data), or reach the layer through self.model."
+            )
+        return super()._adapted(examples, limits, how)
+
     def _write(self, state: State) -> None:
         if state.edges is not None and not self.built:
             self._awaits_a_model = True
@@ -70,6 +80,8 @@ class TiledLayer(StoringLayer):
 
     def call(self, inputs: Tensor, mask: Tensor = None) -> Tensor:
         z = inputs[:, None] if len(inputs.shape) == 1 else inputs
+        if keras.backend.is_int_dtype(z.dtype):
+            z = keras.ops.cast(z, self._limits().dtype)
         if _private.is_finding_shapes():  # the edges change no shape, and may not be fitted yet
             return self._rounded(self._compute(z, self._state.spec), z)
         out = self._rounded(self._compute(*self._to_tile(z, mask)), z)

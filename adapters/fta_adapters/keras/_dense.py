@@ -2,6 +2,7 @@
 
 from __future__ import annotations  # or `help` would spell out NumPy's long type aliases
 
+import re
 from typing import Any, Self
 
 import keras
@@ -10,6 +11,7 @@ from numpy.typing import ArrayLike
 from fta_core import Ramp, Spec, Tilings, fta_linear
 
 from .. import _state
+from .._learned import Learned
 from .._tiled import Tensor
 from ._activations import FTALayer
 from ._base import Config, Shape, TiledLayer
@@ -28,7 +30,8 @@ def _dense_options(layer: keras.Layer) -> Config:
 class FTADense(TiledLayer):
     """`FTALayer` and then Dense, in one layer that is faster and needs less memory.
 
-    Its kernel is that Dense layer's, of shape ``(d·k, units)``.
+    Its kernel is that Dense layer's, of shape ``(d·k, units)``. A second `adapt` refits it to the
+    new edges, so the layer keeps what it has learned.
 
     Args:
         units: The number of outputs.
@@ -63,6 +66,8 @@ class FTADense(TiledLayer):
         ((None, 4), (1280, 4))
     """
 
+    _is_fused = True
+
     def __init__(
         self,
         units: int,
@@ -96,6 +101,13 @@ class FTADense(TiledLayer):
 
     def _build_for_edges(self, features: int) -> None:
         self.build((None, features))
+
+    def _learned(self, optimizer: Any) -> Learned:
+        of_kernel, of_bias = (_slots(optimizer, x) for x in (self.kernel, self.bias))
+        weights = [(self.kernel, self.bias)]
+        if "average" in of_kernel:  # with `use_ema`, it replaces the kernel at the end of `fit`
+            weights.append((of_kernel.pop("average"), of_bias.get("average")))
+        return Learned(weights, list(of_kernel.values()))
 
     def _compute(self, z: Tensor, spec: Spec) -> Tensor:
         kernel = keras.ops.cast(self.kernel, self.compute_dtype)
@@ -144,6 +156,16 @@ class FTADense(TiledLayer):
             dense.build((None, self.kernel.shape[0]))
             _copy_weights(self, dense)
         return fta, dense
+
+
+def _slots(optimizer: Any, weight: keras.Variable | None) -> dict[str, keras.Variable]:
+    """An optimizer's variables for a weight. Each is named after it, and then after its role."""
+    if optimizer is None or weight is None:
+        return {}
+    prefix = re.sub("[/:]", "_", weight.path) + "_"
+    own = [x for x in optimizer.variables if x.name.startswith(prefix) and x.shape == weight.shape]
+    slots = {x.name.removeprefix(prefix): x for x in own}
+    return slots if len(slots) == len(own) else {}  # or else several weights share this path
 
 
 def _copy_weights(source: keras.Layer, target: keras.Layer) -> None:

@@ -36,6 +36,12 @@ def is_taking_the_weights() -> bool:
     return any(frame.f_code.co_name == "_get_jax_state" for frame, _ in traceback.walk_stack(None))
 
 
+def put_weights_back(model: keras.Layer) -> None:
+    """Between the steps of `fit` on JAX, the weights are outside the model until this is called."""
+    if hasattr(model, "jax_state_sync"):
+        model.jax_state_sync()
+
+
 def forget_training_step() -> None:
     """On TensorFlow, a step whose first trace has failed can never make its optimizer's state."""
     for model in callers():

@@ -73,6 +73,9 @@ class StoringLayer(Tiled, keras.layers.Layer):
 
     # Writing
 
+    def _assign(self, tensor: Tensor, numbers: np.ndarray) -> None:
+        tensor.assign(numbers.astype(tensor.dtype))
+
     def _write(self, state: State) -> None:
         self._make_weights_for(state)
         if state.edges is not None:

@@ -8,8 +8,10 @@ from typing import Any
 import keras
 from keras.ops import is_tensor
 
+from fta_core import Missing
 from fta_core.data import Data, Inputs, column_names
 
+from .._state import Fitting
 from .._survey import (
     MOST_EXAMPLES,
     AsInTraining,
@@ -29,9 +31,14 @@ LOGGED = "below", "above", "nan", "no_gradient", "instance_sparsity", "overlap_s
 def adapt(
     model: keras.Layer,
     data: Data,
-    coverage: float = 0.99,
+    coverage: float | None = None,
     batch_size: int | None = None,
     steps: int | None = None,
+    *,
+    grow: bool = False,
+    missing: Missing = "seen",
+    refit: bool = True,
+    optimizer: keras.Optimizer | None = None,
 ) -> None:
     """Fit the edges of every layer that was built without bounds to the inputs that reach it.
 
@@ -41,10 +48,17 @@ def adapt(
         model: A model, or any layer that holds others.
         data: The model's input, as an array or a DataFrame; a tuple or a dict of its several
             inputs; or an iterable of batches, such as a tf.data.Dataset.
-        coverage: The central share of each feature that lies between its first and last edge.
+        coverage: The central share of each feature that lies between its first and last edge. By
+            default all of it does, apart from wild values.
         batch_size: How many examples of an array the model runs on at a time. The default is
             that of a stateful RNN, or else 1,024, or fewer if a layer is very wide.
         steps: How many batches to read. Data that repeats for ever needs it.
+        grow: For a stream. The edges go on covering what they did, and widen where the data has
+            moved past them. If it has not, they and the weights stay as they are.
+        missing: Which features can have missing values: those in which NaN has ever been
+            ``"seen"``, or ``"any"``.
+        refit: Whether the weights of fused layers follow their edges, which keeps their functions.
+        optimizer: Whose moments follow too. By default it is the model's own.
 
     Example:
         >>> import numpy as np
@@ -56,7 +70,8 @@ def adapt(
     """
     survey = _survey(model, data, batch_size, steps, reread=len(_layers(model)) > 1)
     layers: dict[str, Any] = dict(survey.layers)
-    survey.adapt(adaptable(layers, lambda name: not layers[name].trainable), coverage)
+    how = Fitting(coverage, grow, missing, refit, optimizer or getattr(model, "optimizer", None))
+    survey.adapt(adaptable(layers, lambda name: not layers[name].trainable), how)
 
 
 def diagnose(model: keras.Layer, inputs: Data, steps: int | None = None) -> Reports:
@@ -142,6 +157,7 @@ def _survey(
     model: keras.Layer, data: Data, batch_size: int | None, steps: int | None, reread: bool
 ) -> Survey:
     """This builds the model, which may make more layers."""
+    _private.put_weights_back(model)
     if isinstance(data, list) and len(getattr(model, "inputs", None) or ()) > 1:
         data = tuple(data) if hasattr(data[0], "shape") else data  # several inputs, as fit has them
     inputs = _inputs(data, steps, reread or not model.built)

@@ -32,6 +32,7 @@ class _Activation(TiledModule):
         return self._current().spec.out_features(in_features)
 
     def forward(self, z: Tensor) -> Tensor:
+        z = self._floating(z)
         tiled, spec = self._to_tile(z)
         out = fta(tiled, spec, self.axis)
         # The positions of half inputs are float32, and so are their tiles.
@@ -45,7 +46,8 @@ class FTA(_Activation):
     """The fuzzy tiling activation, which turns each feature into k soft bins.
 
     Give it ``low`` and ``high``, or give it no bounds and call `adapt`. If a Linear comes next,
-    `FTALinear` computes both faster.
+    `FTALinear` computes both faster. It can also move its edges and keep what was learned,
+    which this layer cannot: after a second `adapt`, train again.
 
     Args:
         low: The start of the range, or one per feature. Leave out both bounds to take each

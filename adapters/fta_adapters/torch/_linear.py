@@ -5,6 +5,7 @@ from __future__ import annotations  # or `help` would spell out NumPy's long typ
 import math
 from typing import Any, Self
 
+import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
@@ -12,12 +13,16 @@ from torch import Tensor, nn
 from fta_core import Ramp, Tilings, fta_linear
 
 from .. import _state
+from .._learned import Learned
+from . import _buffers
 from ._activations import FTA
 from ._store import Device, TiledModule
 
 
 class FTALinear(TiledModule):
     """`FTA` and then Linear, in one module that is faster and needs less memory.
+
+    A second `adapt` refits the weights to the new edges, so the layer keeps what it has learned.
 
     Args:
         in_features: The number of inputs d, before they are tiled.
@@ -53,7 +58,7 @@ class FTALinear(TiledModule):
     """
 
     in_features: int
-    _has_weights = True
+    _is_fused = True
     sparse = False  # for a module that was pickled without it
 
     def __init__(
@@ -123,11 +128,25 @@ class FTALinear(TiledModule):
         return fta.train(self.training), linear.train(self.training)
 
     def forward(self, z: Tensor) -> Tensor:
+        z = self._floating(z)
         (tiled, spec), weight = self._to_tile(z), self.weight
         out = fta_linear(tiled, weight, self.bias, spec, sparse=self.sparse)
         if tiled is not z and z.is_floating_point() and out.dtype == tiled.dtype:
             return out.to(torch.promote_types(z.dtype, weight.dtype))  # positions are never half
         return out
+
+    def _learned(self, optimizer: Any) -> Learned:
+        if not {type(self.weight), type(self.bias)} <= {nn.Parameter, type(None)}:
+            raise ValueError(
+                "FTALinear cannot refit weights that are sharded, pruned or parametrized. To move "
+                "the edges alone, pass refit=False, and then train again."
+            )
+        state = {} if optimizer is None else optimizer.state.get(self.weight, {})
+        moments = [x for x in state.values() if getattr(x, "shape", None) == self.weight.shape]
+        return Learned([(self.weight, self.bias)], [x for x in moments if not x.is_sparse])
+
+    def _assign(self, tensor: Tensor, numbers: np.ndarray) -> None:
+        _buffers.overwritten(tensor, torch.from_numpy(numbers).to(tensor.dtype), tensor.device)
 
     def extra_repr(self) -> str:
         sizes = f"in_features={self.in_features}, out_features={self.out_features}"

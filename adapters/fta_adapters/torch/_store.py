@@ -25,7 +25,6 @@ class TiledModule(Tiled, nn.Module):
 
     tiling_record: Tensor
     in_features: int | None = None
-    _has_weights = False
     _seen: _record.Seen  # the record that ``_state`` goes with
 
     def _make_buffers(self, state: State, device: Device, dtype: torch.dtype | None) -> None:
@@ -38,6 +37,13 @@ class TiledModule(Tiled, nn.Module):
 
     def reset_parameters(self) -> None:
         """There is nothing to draw, and edges stay. FSDP calls this on any module with buffers."""
+
+    def _floating(self, z: Tensor) -> Tensor:
+        """Integers take the layer's type, as float32 would round large ones."""
+        if z.dtype is torch.int64 or z.dtype is torch.int32:
+            own = getattr(torch, self._limits().dtype)
+            return z.to(torch.promote_types(own, torch.get_default_dtype()))
+        return z
 
     def _describe(self) -> str:
         state = self._state if torch.compiler.is_compiling() else self._current()
@@ -85,11 +91,12 @@ class TiledModule(Tiled, nn.Module):
 
     def _limits(self, input_dtype: object = None) -> Limits:
         """A layer without parameters learns of a float64 model from its inputs."""
-        has_weights = self._has_weights
         own = self.tiling_record if self.edges is None else self.edges
-        is_double = own.dtype is torch.float64 or (input_dtype is torch.float64 and not has_weights)
+        is_double = own.dtype is torch.float64 or (
+            input_dtype is torch.float64 and not self._is_fused
+        )
         dtype = "float64" if is_double else "float32"
-        return Limits(type(self).__name__, self.in_features, dtype, fixes_tiles=has_weights)
+        return Limits(type(self).__name__, self.in_features, dtype, fixes_tiles=self._is_fused)
 
     # Writing
 

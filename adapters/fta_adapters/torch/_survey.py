@@ -10,8 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from fta_core import Missing
 from fta_core.data import Data, Inputs
 
+from .._state import Fitting
 from .._survey import AsInTraining, Batch, Reports, Survey, adaptable, has_never_trained
 from .._tiled import THIS_THREAD
 from . import _private
@@ -21,9 +23,14 @@ from ._store import TiledModule
 def adapt(
     model: nn.Module,
     data: Data,
-    coverage: float = 0.99,
+    coverage: float | None = None,
     batch_size: int | None = None,
     steps: int | None = None,
+    *,
+    grow: bool = False,
+    missing: Missing = "seen",
+    refit: bool = True,
+    optimizer: torch.optim.Optimizer | None = None,
 ) -> None:
     """Fit the edges of every layer that was built without bounds to the inputs that reach it.
 
@@ -34,10 +41,18 @@ def adapt(
         model: Any module.
         data: The model's input, as an array, a DataFrame, a dict or a TensorDict; a tuple of its
             several inputs; or an iterable of batches, such as a DataLoader.
-        coverage: The central share of each feature that lies between its first and last edge.
+        coverage: The central share of each feature that lies between its first and last edge. By
+            default all of it does, apart from wild values.
         batch_size: How many examples of an array the model runs on at a time. The default is
             1,024, or fewer if a layer is very wide.
         steps: How many batches to read. Data that repeats for ever needs it.
+        grow: For a stream. The edges go on covering what they did, and widen where the data has
+            moved past them. If it has not, they and the weights stay as they are.
+        missing: Which features can have missing values: those in which NaN has ever been
+            ``"seen"``, or ``"any"``.
+        refit: Whether the weights of fused layers follow their edges, which keeps their functions.
+        optimizer: The one that trains the model. Its moments then follow too, which makes the
+            model forget much less.
 
     Example:
         >>> from fta_adapters.torch import FTALinear
@@ -49,7 +64,8 @@ def adapt(
     layers = _layers(model)
     names = adaptable(layers, lambda name: _is_frozen(layers[name], model))
     inputs = Inputs(data, _private.tree_map, steps, reread=len(names) > 1)
-    _survey(model, inputs, batch_size, {}).adapt(names, coverage, _typical_tensor(model).dtype)
+    how = Fitting(coverage, grow, missing, refit, optimizer)
+    _survey(model, inputs, batch_size, {}).adapt(names, how, _typical_tensor(model).dtype)
 
 
 def diagnose(model: nn.Module, *inputs: Data, **keywords: object) -> Reports:

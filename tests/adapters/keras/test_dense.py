@@ -3,6 +3,7 @@
 import keras
 import numpy as np
 import pytest
+from helpers import skip_before
 from keras import layers
 from keras.ops import convert_to_numpy as to_numpy
 from numpy.testing import assert_allclose, assert_array_equal
@@ -17,6 +18,8 @@ OWN = Tiling([-1, 0, -2], [1, 2, 2], 5, eta=[0.1, 0.5, 0])
 
 @pytest.mark.parametrize("jit_compile", [False, True])
 def test_trains_as_the_unfused_pair_does(jit_compile):
+    if jit_compile and keras.backend.backend() == "torch":
+        skip_before("keras", "3.16", "its own loss may not compile")
     options = {"activation": "tanh", "kernel_regularizer": "l2", "bias_initializer": "ones"}
     heads = [FTADense(2, -1, 1, **options)], [FTALayer(-1, 1), layers.Dense(2, **options)]
     fused, pair = (keras.Sequential([keras.Input((3,)), layers.Dense(4), *head]) for head in heads)
@@ -30,6 +33,7 @@ def test_trains_as_the_unfused_pair_does(jit_compile):
 
 
 def test_unknown_time_masks_and_mixed_precision():
+    skip_before("keras", "3.16", "a cast between layers may drop the mask")
     head = FTADense(2, -1, 1, dtype="mixed_bfloat16")
     pool = layers.GlobalAveragePooling1D()
     model = keras.Sequential([keras.Input((None, 3)), layers.Masking(), head, pool])

@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import FIXTURES
+from helpers import FIXTURES, skip_before
 from keras import layers
 from keras.ops import convert_to_numpy as to_numpy
 from numpy.testing import assert_allclose, assert_array_equal
@@ -16,6 +16,11 @@ X = (np.random.default_rng(0).lognormal(size=(60, 3)) * [1e-4, 1, 1e5]).astype("
 OWN = Tiling([-1, 0, -2], [1, 2, 2], 5, eta=[0.1, 0.5, 0])
 
 
+def load_model(name):
+    skip_before("keras", "3.16", "it cannot read the configs of its own layers in this file")
+    return keras.saving.load_model(FIXTURES / name)
+
+
 def assert_gives_what_it_gave(model, name):
     stored = np.load(FIXTURES / f"{name}.npz")
     assert_allclose(to_numpy(model(stored["x"])), stored["y"], atol=1e-6)
@@ -23,7 +28,7 @@ def assert_gives_what_it_gave(model, name):
 
 @pytest.mark.parametrize("name", ["layers-0.1", "tilings-0.1", "layers-0.2"])
 def test_released_models_open(name):
-    assert_gives_what_it_gave(keras.saving.load_model(FIXTURES / f"{name}.keras"), name)
+    assert_gives_what_it_gave(load_model(f"{name}.keras"), name)
 
 
 def test_weights_of_0_1_open():
@@ -54,7 +59,7 @@ def test_weights_of_0_2_open_and_save_again_and_can_adapt(tmp_path):
 
 
 def test_a_model_of_0_2_that_was_never_adapted_opens():
-    model = keras.saving.load_model(FIXTURES / "unadapted-0.2.keras")
+    model = load_model("unadapted-0.2.keras")
     with pytest.raises(RuntimeError, match="no bounds yet"):
         model(X)
     adapt(model, X)
@@ -82,7 +87,9 @@ def model_of_0_3():
 @pytest.mark.parametrize("kind", ["keras", "weights.h5", "orbax", "ckpt"])
 def test_files_of_0_3_open(kind):
     path, stored = FIXTURES / f"layers-0.3.{kind}", np.load(FIXTURES / "layers-0.3.npz")
-    model = keras.saving.load_model(path) if kind == "keras" else model_of_0_3()
+    model = load_model(path.name) if kind == "keras" else model_of_0_3()
+    if kind == "orbax":
+        skip_before("keras", "3.16", "Orbax is not tested")
     if kind == "ckpt":
         if keras.backend.backend() != "tensorflow":
             pytest.skip("tf.train.Checkpoint takes only TensorFlow's variables")
@@ -95,7 +102,7 @@ def test_files_of_0_3_open(kind):
 
 
 def test_a_model_of_0_3_that_was_never_adapted_opens():
-    model = keras.saving.load_model(FIXTURES / "unadapted-0.3.keras")
+    model = load_model("unadapted-0.3.keras")
     with pytest.raises(RuntimeError, match="no bounds yet"):
         model([X, X])
     adapt(model, [X, X])

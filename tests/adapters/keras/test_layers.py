@@ -3,6 +3,7 @@
 import keras
 import numpy as np
 import pytest
+from helpers import skip_before
 from keras import layers
 from keras.ops import convert_to_numpy as to_numpy
 from keras.src.testing import TestCase
@@ -31,6 +32,8 @@ def assert_learns(model, **options):
 
 @pytest.mark.parametrize("jit_compile", [False, True])
 def test_fit(jit_compile):
+    if jit_compile and keras.backend.backend() == "torch":
+        skip_before("keras", "3.16", "its own loss may not compile")
     assert_learns(network(), jit_compile=jit_compile)
 
 

@@ -4,6 +4,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from helpers import skip_before
 from keras import layers
 from keras.ops import convert_to_numpy as to_numpy
 from numpy.testing import assert_allclose, assert_array_equal
@@ -56,6 +57,7 @@ def tf_checkpoint(source, target, folder):
 
 
 def orbax(source, target, folder):
+    skip_before("keras", "3.16", "Orbax is not tested")
     saver = keras.callbacks.OrbaxCheckpoint(str(folder), save_on_background=False)
     for model in source, target:
         model.optimizer = keras.optimizers.SGD()  # the callback saves it

@@ -1,9 +1,11 @@
 import copy
 import io
 import pickle
+import sys
 
 import pytest
 import torch
+from helpers import skip_before
 from torch import func, nn
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -91,6 +93,8 @@ TRANSFORMS = {
 @pytest.mark.parametrize("compiled", [False, True])
 @pytest.mark.parametrize("name", TRANSFORMS)
 def test_function_transforms(layer, name, compiled):
+    if compiled and name.startswith("vmap") and "tensordict" in sys.modules:
+        skip_before("torch", "2.13", "tensordict's vmap may not compile around any module")
     z, f = torch.randn(2, 3), TRANSFORMS[name](layer)
     f = torch.compile(f, fullgraph=True, backend="aot_eager") if compiled else f
     assert_close(f(z), TRANSFORMS[name](reference(layer))(z))
