@@ -48,11 +48,12 @@ SUITES = {
     "tables-regression": tables.regression,
     "tables-classification": tables.classification,
     "tables-speed": tables.speed,
+    "drift-speed": drift.speed,
     "bypasses": bypasses.speed,
     "dqn": dqn.speed,
     "forgetting": forgetting.speed,
 }
-SEVERAL_TABLES = {"drift": drift.tables}
+SEVERAL_TABLES = {"drift": drift.errors}
 
 
 def main() -> None:
