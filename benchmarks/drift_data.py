@@ -38,7 +38,7 @@ def weather(seed: int) -> Stream:
 
 
 def carbon(seed: int) -> Stream:
-    """CO₂ at Mauna Loa from the week of the year and its level a year before: 1959 to 2001."""
+    """CO₂ at Mauna Loa from the day of the year and its level a year before: 1959 to 2001."""
     from statsmodels.datasets import co2
 
     table = co2.load_pandas().data

@@ -84,8 +84,8 @@ def fit_edges(
         values, extremes = sample.column(i, examples.names, may_be_empty=known[i])
         if earlier is None or (extremes and not grow):
             found[i] = edges_of_column(values, extremes or (0, 0), tiles, coverage, dtype)
-        elif extremes and (extremes[0] < found[i, 0] or found[i, -1] < extremes[1]):
-            found[i] = grown(found[i], values, extremes, coverage)
+        elif extremes:
+            found[i] = grown(found[i], values, extremes, coverage, dtype)
             check_size(found[i, 0], found[i, -1], dtype)
 
     backend = backend_of(data)

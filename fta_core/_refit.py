@@ -51,10 +51,13 @@ def refit_weights(
 
     Example:
         >>> from fta_core import fta_linear
-        >>> old, new, tiling = [[0, 1, 2]], [[0, 2, 4]], Tiling.of_positions(2)
-        >>> weight, bias = refit_weights([[0.0], [0.0]], [5.0], old, new)
-        >>> fta_linear(tile_position([1], new), weight, bias, tiling)
-        array([5.])
+        >>> old, new = [np.linspace(0, 1, 21)], [np.linspace(0, 2, 21)]
+        >>> weight, tiling = np.arange(20.0)[:, None], Tiling.of_positions(20)
+        >>> fta_linear(tile_position([0.5], old), weight, None, tiling).round()
+        array([19.])
+        >>> weight, _ = refit_weights(weight, None, old, new)
+        >>> fta_linear(tile_position([0.5], new), weight, None, tiling).round()
+        array([19.])
     """
     new, rows = to_numpy(new).astype(float), to_numpy(weight).astype(float)
     d, k = (len(new), new.shape[1] - 1) if new.ndim == 2 else (0, 0)

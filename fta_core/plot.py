@@ -124,7 +124,7 @@ def histogram(
 def curves(
     layer: Any,
     names: Sequence[str] | Data | None = None,
-    features: Sequence[int | str] | None = None,
+    features: Sequence[int | str] | str | None = None,
     *,
     tiling: Tilings | None = None,
     edges: Array | None = None,
@@ -154,6 +154,7 @@ def curves(
     if len(names) != len(rows):
         raise ValueError(f"there are {len(names)} names for {len(rows)} features")
     chosen = range(len(rows)) if features is None else features
+    chosen = [chosen] if isinstance(chosen, str) else chosen
     if not 1 <= len(chosen) <= MAX_PANELS:
         raise ValueError(f"choose 1 to {MAX_PANELS} features with features=, got {len(chosen)}")
     if unknown := [x for x in chosen if isinstance(x, str) and x not in names]:

@@ -12,12 +12,18 @@ from ._state import State
 Tensor = Any  # of the framework
 Writes = list[tuple[Tensor, np.ndarray]]  # each tensor, and the numbers that it is to get
 
+# Running averages of the gradient, in Keras and in torch. On new ground they start from 0, so that
+# the tile learns fast. Any other state may be unable to, as Rprop's step size is.
+AVERAGES = {"momentum", "velocity", "velocity_hat", "norm", "average_gradient"}
+AVERAGES |= {"momentum_buffer", "exp_avg", "exp_avg_sq", "max_exp_avg_sq", "exp_inf"}
+AVERAGES |= {"square_avg", "grad_avg"}
+
 
 class Learned(NamedTuple):
     """All that has a row for each tile."""
 
     weights: list[tuple[Tensor, Tensor | None]]  # the weight and the bias, and any average of them
-    moments: list[Tensor]  # such as Adam's
+    moments: dict[str, Tensor]  # the optimizer's, by name
 
 
 def moved(learned: Learned, old: State, new: State, examples: Examples) -> Writes:
@@ -31,14 +37,13 @@ def moved(learned: Learned, old: State, new: State, examples: Examples) -> Write
         )
         writes += [(weight, rows)] if bias is None else [(weight, rows), (bias, to_numpy(shifted))]
     rows, is_covered = _rows_before(old.edges_or_bounds, new.edges)
-    return writes + [(x, np.where(is_covered, to_numpy(x)[rows], 0)) for x in learned.moments]
+    for name, x in learned.moments.items():
+        writes.append((x, np.where(is_covered | (name not in AVERAGES), to_numpy(x)[rows], 0)))
+    return writes
 
 
 def _rows_before(old: Any, new: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each new tile, the row of the old tile that held its middle, and whether one did.
-
-    A tile on new ground starts with no moments, so that it learns fast and disturbs no other.
-    """
+    """For each new tile, the row of the old tile nearest its middle, and whether that held it."""
     tiles, middles = new.shape[1] - 1, (new[:, :-1] / 2 + new[:, 1:] / 2).T
     held = tile_position(middles, old).astype(int).clip(max=tiles - 1)
     held = np.where((old == new).all(1), np.arange(tiles)[:, None], held)

@@ -63,7 +63,13 @@ class Survey:
 
     def adapt(self, names: list[str], how: Fitting, input_dtype: object = None) -> None:
         """One pass per layer, since its inputs depend on the edges of the layers before it."""
-        self.trials = {name: _state.without_bounds(self.layers[name]._current()) for name in names}
+        for (
+            name
+        ) in names:  # a layer's outputs may come back to it, so it uses any edges that it has
+            state = self.layers[name]._read()
+            self.trials[name] = (
+                _state.without_bounds(state) if state.edges_or_bounds is None else state
+            )
         if len(names) > 1:
             in_order = dict.fromkeys(name for name, *_ in self._calls())
             if not (names := [name for name in in_order if name in names]):
@@ -110,6 +116,8 @@ class Survey:
             if not layer._is_symbolic(z) and (rows := _as_rows(z, layer.axis, mask)).size:
                 if name in self.trials:
                     _state.check_width(layer._limits(), rows.shape[1])
+                    if self.trials[name].features not in (None, rows.shape[1]):
+                        self.trials[name] = _state.without_bounds(self.trials[name])
                 calls.append((name, rows, dtype_name(z)))
             return self.trials.get(name)
 

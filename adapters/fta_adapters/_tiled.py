@@ -86,7 +86,8 @@ class Tiled:
                 ``"seen"``, or ``"any"``.
             refit: Whether a fused layer's weights follow its edges.
             optimizer: The one that trains the layer. Its moments then follow too, which makes the
-                layer forget much less.
+                layer forget less. Keras' ``use_ema`` needs it, or else the old average
+                replaces the refitted kernel.
         """
         limits = self._limits(getattr(data, "dtype", None))
         examples = Examples(data, self.axis, steps, limits.features)

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 CENTRAL, FENCE = 0.99, 3  # a value is wild if it lies this many central ranges outside that range
+FEWEST = 20  # among fewer values than this, none is wild
 
 
 def check_coverage(coverage: float | None) -> None:
@@ -31,11 +32,13 @@ def kept_range(
     """The central ``coverage`` of these finite values. With None, all of them but wild ones."""
     if coverage is not None:
         return central_range(values, extremes, coverage)
-    low, high = _quantiles(values, extremes, CENTRAL)
+    # Even among few values, the least and the greatest cannot vouch for themselves.
+    central = min(CENTRAL, 1 - 3 / values.size) if values.size >= FEWEST else CENTRAL
+    low, high = _quantiles(values, extremes, central)
     if _inside_fence(np.array(extremes), low, high).all():
         return extremes
     # If most values are the same, only the others say how far apart values usually are.
-    least, most = _quantiles(values[values != np.median(values)], extremes, CENTRAL)
+    least, most = _quantiles(values[values != np.median(values)], extremes, central)
     values = np.append(values, extremes)  # which a sample can miss
     tame = values[_inside_fence(values, min(low, least), max(high, most))]
     return float(tame.min()), float(tame.max())

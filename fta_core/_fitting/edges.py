@@ -34,6 +34,16 @@ def edges_of_column(
     return np.maximum.accumulate(np.interp(np.linspace(0, 1, tiles + 1), mix, distinct))
 
 
+def constant_of(edges: np.ndarray, dtype: np.dtype) -> float | None:
+    """If these edges were made up for a column that had one value or none, that value or 0."""
+    tiles = len(edges) - 1
+    tolerance = 1e-4 * (edges[-1] - edges[0])
+    middle = edges[tiles // 2 : tiles // 2 + 2].mean()
+    constant = float(middle) if abs(middle) > tolerance else 0.0
+    made_up = np.linspace(*fit_range(np.empty(0), (constant, constant), tiles, 1, dtype), tiles + 1)
+    return constant if abs(edges - made_up).max() <= tolerance else None
+
+
 def check_size(low: float, high: float, dtype: np.dtype) -> None:
     if not max(-low, high, high - low) <= float(np.finfo(dtype).max):
         raise ValueError(f"data from {low:g} to {high:g} is too large for edges in {dtype}")

@@ -50,7 +50,7 @@ class TiledLayer(StoringLayer):
         if any(_private.value_outside_stateless_scope(x) is None for x in self.weights):
             raise RuntimeError(
                 f"the weights of {self.name} are inside fit, which would undo this. In a callback, "
-                "call adapt(model, data), or reach the layer through self.model."
+                "call adapt(self.model, data)."
             )
         return super()._adapted(examples, limits, how)
 

@@ -13,6 +13,7 @@ from fta_core import Ramp, Spec, Tilings, fta_linear
 from .. import _state
 from .._learned import Learned
 from .._tiled import Tensor
+from . import _private
 from ._activations import FTALayer
 from ._base import Config, Shape, TiledLayer
 
@@ -103,11 +104,13 @@ class FTADense(TiledLayer):
         self.build((None, features))
 
     def _learned(self, optimizer: Any) -> Learned:
+        if not self.built:
+            return Learned([], {})
         of_kernel, of_bias = (_slots(optimizer, x) for x in (self.kernel, self.bias))
         weights = [(self.kernel, self.bias)]
         if "average" in of_kernel:  # with `use_ema`, it replaces the kernel at the end of `fit`
             weights.append((of_kernel.pop("average"), of_bias.get("average")))
-        return Learned(weights, list(of_kernel.values()))
+        return Learned(weights, of_kernel)
 
     def _compute(self, z: Tensor, spec: Spec) -> Tensor:
         kernel = keras.ops.cast(self.kernel, self.compute_dtype)
@@ -164,8 +167,13 @@ def _slots(optimizer: Any, weight: keras.Variable | None) -> dict[str, keras.Var
         return {}
     prefix = re.sub("[/:]", "_", weight.path) + "_"
     own = [x for x in optimizer.variables if x.name.startswith(prefix) and x.shape == weight.shape]
-    slots = {x.name.removeprefix(prefix): x for x in own}
-    return slots if len(slots) == len(own) else {}  # or else several weights share this path
+    # Several weights can share a path. Their variables were made in the order of the weights.
+    trained = _private.weights_trained_by(optimizer)
+    alike = [id(x) for x in trained if (x.path, x.shape) == (weight.path, weight.shape)]
+    if id(weight) not in alike:
+        return {}
+    place = alike.index(id(weight))
+    return {x.name.removeprefix(prefix): [y for y in own if y.name == x.name][place] for x in own}
 
 
 def _copy_weights(source: keras.Layer, target: keras.Layer) -> None:

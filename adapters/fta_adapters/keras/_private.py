@@ -21,6 +21,10 @@ def callers() -> list[keras.Layer]:
     return [getattr(scope, "caller", None) for scope in _global("name_scope_stack") or ()]
 
 
+def weights_trained_by(optimizer: keras.Optimizer) -> list[keras.Variable]:
+    return optimizer._trainable_variables
+
+
 def is_finding_shapes() -> bool:
     """Whether Keras is calling layers on placeholders, only to build them."""
     return _global("symbolic_scope") is not None

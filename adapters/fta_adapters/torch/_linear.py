@@ -142,8 +142,9 @@ class FTALinear(TiledModule):
                 "the edges alone, pass refit=False, and then train again."
             )
         state = {} if optimizer is None else optimizer.state.get(self.weight, {})
-        moments = [x for x in state.values() if getattr(x, "shape", None) == self.weight.shape]
-        return Learned([(self.weight, self.bias)], [x for x in moments if not x.is_sparse])
+        dense = {n: x for n, x in state.items() if torch.is_tensor(x) and not x.is_sparse}
+        moments = {n: x for n, x in dense.items() if x.shape == self.weight.shape}
+        return Learned([(self.weight, self.bias)], moments)
 
     def _assign(self, tensor: Tensor, numbers: np.ndarray) -> None:
         _buffers.overwritten(tensor, torch.from_numpy(numbers).to(tensor.dtype), tensor.device)

@@ -52,7 +52,7 @@ def adapt(
             ``"seen"``, or ``"any"``.
         refit: Whether the weights of fused layers follow their edges, which keeps their functions.
         optimizer: The one that trains the model. Its moments then follow too, which makes the
-            model forget much less.
+            model forget less.
 
     Example:
         >>> from fta_adapters.torch import FTALinear

@@ -8,6 +8,7 @@ from keras.ops import convert_to_numpy as to_numpy
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fta_adapters.keras import FTADense, FTALayer, adapt, diagnose
+from fta_core import Tiling, fit_edges
 
 BACKEND = keras.backend.backend()
 X = np.random.default_rng(0).uniform(-2, 2, (1000, 3)).astype("float32")
@@ -85,6 +86,41 @@ def test_the_optimizers_moments_and_its_moving_average_follow():
     assert by_feature[:, :10].all() and not by_feature[:, -8:].any()
     model.optimizer.finalize_variable_values(model.trainable_weights)  # as `fit` does at its end
     assert change(before, model.predict(X, verbose=0)) < 0.05
+
+
+def test_layers_with_one_name_each_find_their_own_average():
+    class Twins(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.first, self.second = FTADense(1, name="twin"), FTADense(1, name="twin")
+
+        def call(self, x):
+            return self.first(x) - self.second(2 * x)
+
+    adapt(model := Twins(), X)
+    model.compile(keras.optimizers.Adam(0.02, use_ema=True, ema_momentum=0.5), "mse")
+    model.fit(X, Y, batch_size=250, epochs=25, verbose=0)
+    before = model.predict(X, verbose=0)
+    adapt(model, X + 2, grow=True)
+    model.optimizer.finalize_variable_values(model.trainable_weights)
+    assert change(before, model.predict(X, verbose=0)) < 0.05
+
+
+@pytest.mark.parametrize("optimizer", ["ftrl", "adagrad", "adadelta", "rmsprop"])
+def test_other_optimizers_go_on_learning_on_new_ground(optimizer):
+    model = keras.Sequential([keras.Input((3,)), layer := FTADense(1)])
+    model.compile(optimizer, "mse")
+    for x in X, X + 4:
+        adapt(model, x, grow=True)
+        before = to_numpy(layer.kernel).copy()
+        model.fit(x, Y, batch_size=500, verbose=0)
+    assert np.isfinite(to_numpy(layer.kernel)).all() and to_numpy(layer.kernel)[18] != before[18]
+
+
+def test_an_unbuilt_layer_that_was_given_bounds_later_has_nothing_to_refit():
+    (layer := FTADense(1)).tiling = Tiling(0, 1)
+    layer.adapt(X)
+    assert_array_equal(to_numpy(layer.edges), fit_edges(X))
 
 
 def test_a_window_without_gaps_leaves_the_model_able_to_train_on_them():

@@ -97,6 +97,28 @@ def test_moments_follow_their_tiles():
     assert moved[40] == 41 and moved[40:-5] == sorted(set(moved[40:-5])) and max(moved) == 60
 
 
+@pytest.mark.parametrize("name", ["Rprop", "Adagrad", "Adadelta", "RMSprop", "Adamax"])
+def test_other_optimizers_go_on_learning_on_new_ground(name):
+    (layer := FTALinear(3, 1)).adapt(X)
+    optimizer = getattr(torch.optim, name)(layer.parameters())
+    step(layer, optimizer, X, Y)
+    layer.adapt(X + 4, grow=True, optimizer=optimizer)
+    last_tile = layer.weight[18].clone()
+    step(layer, optimizer, X + 4, Y)
+    assert layer.weight.isfinite().all() and layer.weight[18] != last_tile
+
+
+def test_a_layer_that_gets_its_own_outputs_sees_the_real_ones():
+    (layer := FTALinear(3, 3)).adapt(X + 100)
+    nn.init.constant_(layer.bias, 100)
+    before = copy.deepcopy(layer.state_dict())
+    adapt(nn.Sequential(layer, layer), X + 100, grow=True)
+    assert_close(layer.state_dict(), before, rtol=0, atol=0)
+    seen = torch.cat([X + 100, layer(X + 100)])
+    adapt(nn.Sequential(layer, layer), X + 100)
+    assert_close(layer.edges, fit_edges(seen))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("moves_moments", "most_on_the_past"), [(False, 0.03), (True, 0.006)])
 def test_a_stream_that_drifts_is_learned_and_remembered(moves_moments, most_on_the_past):

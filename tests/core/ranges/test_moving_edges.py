@@ -133,7 +133,7 @@ def test_bad_calls(call, cause):
 @pytest.mark.parametrize("seed", range(40))
 def test_growing_covers_the_old_range_and_the_new_data_with_edges_in_order(seed):
     rng = np.random.default_rng(seed)
-    draw = [rng.random, rng.standard_normal, lambda n: rng.lognormal(0, 2, n), np.zeros][seed % 4]
+    draw = [rng.random, rng.standard_normal, lambda n: rng.lognormal(0, 2, n)][seed % 3]
     tiles, dtype = int(rng.choice([1, 2, 3, 20])), rng.choice(["float32", "float64"])
     edges = fit_edges(draw(300).astype(dtype), tiles)
     for _ in range(6):
@@ -143,7 +143,7 @@ def test_growing_covers_the_old_range_and_the_new_data_with_edges_in_order(seed)
         assert edges[0, 0] <= old[0, 0] and old[0, -1] <= edges[0, -1]
         half_a_tile = np.ptp(edges) / tiles / 2
         outside = (window < edges[0, 0] - half_a_tile) | (window > edges[0, -1] + half_a_tile)
-        assert outside.mean() <= 0.02
+        assert outside.sum() <= 7  # as many as chance can put there, and a wild value
 
 
 def test_growing_leaves_headroom_and_shares_the_tiles_by_width():
@@ -162,12 +162,52 @@ def test_a_jump_spends_one_tile_on_the_emptiness_and_a_wild_value_none():
 
 
 @pytest.mark.parametrize("kind", ["random", "standard_normal", "lognormal", "standard_exponential"])
-@pytest.mark.parametrize("window", [8, 800])
+@pytest.mark.parametrize("window", [8, 128, 800])
 def test_a_stream_that_does_not_drift_moves_no_edge(kind, window):
-    stream = getattr(np.random.default_rng(0), kind)(size=(800 + 30 * window, 3))
+    stream = getattr(np.random.default_rng(0), kind)(size=(800 + 200 * window, 3))
     edges = fit_edges(stream[:800], 40)
-    for data in np.split(stream[800:], 30):
+    for data in np.split(stream[800:], 200):
         assert_array_equal(fit_edges(data, edges=edges, grow=True), edges)
+
+
+def tiles_over(edges, values):
+    return np.ptp(tile_position(values[:, None], edges))
+
+
+@pytest.mark.parametrize(("window", "wild"), [(0, 1), (2, 2), (2, 6), (2, 30), (2, 100)])
+def test_wild_values_in_one_window_do_not_stop_later_growth(window, wild):
+    stream = np.linspace(1, 11, 4000) + np.random.default_rng(0).uniform(-1, 1, 4000)
+    windows, edges = stream.reshape(40, 100).copy(), None
+    windows[window, :wild] = 9999
+    for values in windows:
+        edges = fit_edges(values, 30, edges=edges, grow=True)
+    assert tiles_over(edges, stream[2000:]) > 10 and tiles_over(edges, stream[:1000]) > 4
+    assert (edges[0, -1] > 9999) == (wild >= 30)
+
+
+def test_a_tail_that_the_first_window_missed_takes_few_tiles():
+    values = np.random.default_rng(0).lognormal(size=2000)
+    old = fit_edges(values[values < 5])
+    new = fit_edges(values, edges=old, grow=True)
+    assert (values > new[0, -1]).sum() <= 1 and (new > old[0, -1]).sum() <= 4
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("tiles", [7, 20])
+@pytest.mark.parametrize(
+    ("first", "low", "high"), [(1013, 1000, 1030), (0, 9, 10), (np.nan, 0, 0.01)]
+)
+def test_a_column_that_began_constant_or_missing_gets_tiles(first, low, high, tiles, dtype):
+    window, later = np.full(100, first, dtype), np.linspace(low, high, 100)
+    edges = fit_edges(window, tiles, missing="any")
+    assert_array_equal(fit_edges(window, edges=edges, missing="any", grow=True), edges)
+    edges = fit_edges(later, edges=edges, grow=True)
+    assert tiles_over(edges, later) > 0.7 * tiles and not first < edges[0, 0]
+
+
+@pytest.mark.parametrize("count", [20, 100, 200, 400])
+def test_one_wild_value_is_left_out_of_a_small_sample(count):
+    assert fit_edges([*X[: count - 1, 0], 9999])[0, -1] < 2
 
 
 @pytest.mark.parametrize("grow", [False, True])
@@ -194,4 +234,5 @@ def test_curves_are_drawn_in_each_columns_units_under_its_name():
     z, values = figure.axes[0].lines[0].get_data()
     assert (z[0], z[-1]) == (edges[1, 0], edges[1, -1])
     assert np.std(values - np.cos(z / 1000) / 2) < 0.02 and len(figure.legends[0].texts) == 2
+    assert len(plot.curves(weight, table, "in $ or $", edges=edges).axes) == 1
     plt.close("all")
