@@ -6,7 +6,9 @@ import os
 from . import (
     activation,
     against_relu,
+    blas,
     bypasses,
+    derivatives,
     dqn,
     drift,
     edges,
@@ -44,6 +46,9 @@ SUITES = {
     "training-tensorflow": training.on_tensorflow,
     "training-jax": training.on_jax,
     "training-keras-torch": training.on_torch,
+    "derivatives-torch": derivatives.in_torch,
+    "derivatives-jax": derivatives.in_jax,
+    "derivatives-tensorflow": derivatives.on_tensorflow,
     "online": training.online,
     "tables-regression": tables.regression,
     "tables-classification": tables.classification,
@@ -64,13 +69,14 @@ def main() -> None:
     if unknown := set(names) - set(known):
         parser.error(f"unknown suite {', '.join(unknown)}; choose from {', '.join(known)}")
     os.environ["KERAS_BACKEND"] = "tensorflow"
-    for name in names:
-        if name in SUITES:
-            found = {SUITES[name].__doc__ or name: isolated(SUITES[name])}
-        else:
-            found = isolated(SEVERAL_TABLES[name])
-        for title, rows in found.items():
-            print(markdown(rows, title), end="\n\n", flush=True)
+    with blas.fastest_in_new_processes():
+        for name in names:
+            if name in SUITES:
+                found = {SUITES[name].__doc__ or name: isolated(SUITES[name])}
+            else:
+                found = isolated(SEVERAL_TABLES[name])
+            for title, rows in found.items():
+                print(markdown(rows, title), end="\n\n", flush=True)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ def speed() -> Rows:
     import torch
 
     from fta_adapters.torch import FTA
-    from fta_core._backends.torch import activation, host, private
+    from fta_core._backends.torch import host, modes, plain_step, private
 
     def torch_empty(shape: tuple[int, ...], dtype: str) -> tuple[torch.Tensor, int]:
         x = torch.empty(shape, dtype=getattr(torch, dtype))
@@ -22,7 +22,8 @@ def speed() -> Rows:
     without: dict[str, tuple[Any, ...]] = {
         "as it is": (private, "CAN_TELL_MODES", True),
         "no test of modes, so the reference": (private, "CAN_TELL_MODES", False),
-        "`Function.apply`": (activation, "_apply", activation._Activation.apply),
+        "`Function.apply`": (plain_step, "apply", plain_step._Step.apply),
+        "no shortcut for the plain step": (modes, "is_plain_step", lambda *_: False),
         "Python's threads": (host, "_can_borrow_threads", lambda pid: False),
         "torch's allocator": (host.TORCH_HOST, "empty", torch_empty),
     }

@@ -113,7 +113,7 @@ def fta_matmul_vjp(
         check_shape("grad_output", grad, (*leading, weight.shape[-1]))
         grad = cast(xp, grad if z.ndim > 1 else grad[..., None, :], backend.product_type(z, weight))
         table, wanted = backend.table(spec, z), Wanted(sparse=sparse)
-        dz, dw, _ = backend.linear_backward(inputs, weights, grad, table, impl, wanted)
+        dz, dw = backend.linear_backward(inputs, weights, grad, table, impl, wanted)
         dz = _unbroadcast(xp, sum_copies(xp, dz, spec.copies), z)
         if isinstance(dw, Rows):
             return dz, Rows(dw.indices, cast(xp, dw.values, weight.dtype))

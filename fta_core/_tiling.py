@@ -229,17 +229,19 @@ def _is_learned(value: object) -> bool:
 
 
 def _finite(name: str, value: ArrayLike) -> NDArray[np.float64]:
+    instead = "For a range that varies, rescale the input, or pass edges to tile_position."
+    if name == "eta":
+        instead = "For several values of eta, make a Tiling for each."
     if _is_learned(value):
         raise TypeError(
-            f"{name} expects a gradient, but a tiling is constant. To learn the range, pass "
-            "learned edges to tile_position. To take today's value, pass a detached copy."
+            f"{name} expects a gradient, but a tiling is constant. {instead} To take today's "
+            "value, pass a detached copy."
         )
     try:
         array = np.asarray(value.tolist() if hasattr(value, "tolist") else value)
     except (TypeError, RuntimeError) as error:  # each framework has its own kind
         raise TypeError(
-            f"{name} has no value yet, as when it is traced, but a tiling is constant. For a range "
-            "that is computed, pass its edges to tile_position."
+            f"{name} has no value yet, as when it is traced, but a tiling is constant. {instead}"
         ) from error
     if array.dtype.kind not in "iuf" or array.ndim > 1 or array.size == 0:
         raise TypeError(

@@ -20,6 +20,7 @@ Form = Literal[
     "position",  # `tile_position`
     "learned",  # that, with the gradient of its edges
     "rows",  # the product, with a sparse gradient for its weight
+    "tangent",  # the slopes times a direction in place of the values, alone or in the product
     "census",  # the counts that `diagnose` reports
 ]
 
@@ -172,6 +173,7 @@ def essential() -> list[Case]:
         shaped((OWN, USUAL), (9, 3), "float32"),
         product((USUAL,), (40, 5), 4),
         product((SMOOTH,), (9, 5), 70, bias=True),
+        product((SMOOTH,), (9, 5), 4, form="tangent"),
         among(UNEVEN, (28, 3), "float32", form="position", gaps=(0, 1, 0)),
         among(UNEVEN, (28, 3), "float32", gaps=(1, 0, 0)),
     ]
@@ -209,7 +211,24 @@ def fixed() -> list[Case]:
     cases.append(shaped((USUAL,), (5, 7), "float32", differentiated=False))
     for t, dtype in (USUAL, "float32"), (SMOOTH, "float64"), (OWN, "float32"), (WIDE, "float32"):
         cases.append(shaped((t,), (90, 3), dtype, form="census"))
-    return cases + products() + positions()
+    return cases + products() + tangents() + positions()
+
+
+def tangents() -> list[Case]:
+    """The mode that serves higher derivatives, through every kernel that has it."""
+    alone = [
+        *(on_edges(t, dtype) for t in (USUAL, SMOOTH, *TILINGS[4:8]) for dtype in FLOATS[:2]),
+        *(shaped((t,), (9, 3), dtype) for t in (OWN, WIDE) for dtype in FLOATS[::3]),
+    ]
+    matrices = [case for case in products() if len(case.shape) == len(case.weight) == 2]
+    plain = [case for case in matrices if len(case.tilings) == 1 and case.form == "tiles"]
+    return [replace(case, form="tangent", bias=False) for case in alone + plain]
+
+
+def direction_at(xp: Any, z: Any) -> Any:
+    """That of the tangents. Its products are exact, and autodiff finds that it is flat in z."""
+    ones = xp.ones_like(z)
+    return xp.where(z > math.inf, z, xp.where(z > 0, 2 * ones, -ones))
 
 
 def positions() -> list[Case]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from . import oracle
-from .cases import FLOATS, Case, numpy_type
+from .cases import FLOATS, Case, direction_at, numpy_type
 
 Arrays = list[np.ndarray]
 # Given a case, its inputs and some incoming gradients: the output, and each one's input gradients.
@@ -61,7 +61,10 @@ def expected(case: Case, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
     for index in np.ndindex(z.shape):
         feature = index[case.axis] if index else 0
         result[index] = [pair for t in case.tilings for pair in pairs(float(z[index]), t, feature)]
-    return result[..., 0], result[..., 1]
+    values, slopes = result[..., 0], result[..., 1]
+    if case.form == "tangent":
+        return slopes * direction_at(np, z)[..., None], np.zeros_like(slopes)
+    return values, slopes
 
 
 def arrange(case: Case, tiles: np.ndarray) -> np.ndarray:

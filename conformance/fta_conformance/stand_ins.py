@@ -52,8 +52,8 @@ class Interpreted(Torch):
         )
         self.host = HostDevice()
         for owner, name, stand_in in (
-            (direct.DIRECT, "activation_kernels", direct.triton_kernels),
-            (direct.DIRECT, "linear_kernels", _no_sparse_product),
+            (direct.KERNELS, "activation_kernels", direct.triton_kernels),
+            (direct.KERNELS, "linear_kernels", _no_sparse_product),
             (self.torch.cuda, "device", contextlib.nullcontext),
             (kernels, "_empty", self._guarded),
             (interpreter, "_convert_float", _convert_bfloat16),

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 import fta_core
+from fta_core._backends.registry import backend_of
 from fta_core._diagnosis.census import census
+from fta_core._kernels.interface import Wanted
 
-from .cases import Case
+from .cases import Case, direction_at
 from .libraries import Subject, need
 
 
@@ -27,6 +29,10 @@ def core(case: Case, impl: fta_core.Impl = "auto") -> Subject:
     if case.form == "census":
         table = fta_core.Spec(tiling).table(case.dtype)
         return Subject(lambda z: _counts(census(z, table, impl)))
+    if case.form == "tangent":
+        spec = fta_core.Spec(tiling)
+        vjp = partial(_tangent_vjp, spec, impl) if case.weight else None
+        return Subject(partial(_tangent, spec, impl), vjp)
     if case.form == "rows":
         return Subject(partial(_product, tiling, impl), partial(_rows_made_dense, tiling, impl))
     if case.bias:
@@ -46,6 +52,24 @@ def core(case: Case, impl: fta_core.Impl = "auto") -> Subject:
     if case.closed:
         return Subject(partial(fta_core.ta, closed=case.closed, **options))
     return Subject(partial(fta_core.fta, **options), partial(fta_core.fta_vjp, **options))
+
+
+def _tangent(spec: fta_core.Spec, impl: fta_core.Impl, z: Any, weight: Any = None) -> Any:
+    """No public function has this mode, which only derivatives call."""
+    backend = backend_of(z)
+    with backend.scope(z):
+        table, direction = backend.table(spec, z), direction_at(backend.xp, z)
+        if weight is None:
+            return backend.forward(z, table, impl, direction)
+        return backend.linear(z, weight, None, table, impl, direction)
+
+
+def _tangent_vjp(spec: fta_core.Spec, impl: fta_core.Impl, z: Any, weight: Any, grad: Any) -> Any:
+    backend = backend_of(z)
+    with backend.scope(z):
+        xp, table, wanted = backend.xp, backend.table(spec, z), Wanted(z=False)
+        found = backend.linear_backward(z, weight, grad, table, impl, wanted, direction_at(xp, z))
+        return xp.zeros_like(z), xp.astype(found.weight, weight.dtype)
 
 
 def _counts(found: dict[str, np.ndarray]) -> np.ndarray:

@@ -37,6 +37,8 @@ class Target(NamedTuple):
             return self.framework in ("numpy", "torch") and self.mode in ("reference", "kernel")
         if case.form in ("position", "sparse") and self.name in ("numpy-kernel", "torch-kernel"):
             return True
+        if case.form == "tangent" and not self.gpu and self.subject is kernel:
+            return True
         if case.form != "tiles":  # these have no layer, and no other kernel
             return self.subject in (core, reference)
         if self.subject in (module, exported, layer):

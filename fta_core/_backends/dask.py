@@ -62,7 +62,7 @@ class DaskBackend(Backend):
     def upload(self, table: Table, z: Array) -> Table:
         return table
 
-    def forward(self, z: Array, table: Table, impl: Impl) -> Array:
+    def forward(self, z: Array, table: Table, impl: Impl, direction: None = None) -> Array:
         z, chunks = _chunked(z, table)
         run = functools.partial(_on_chunk, self.backend_of, table, impl)
         return dask.array.map_blocks(

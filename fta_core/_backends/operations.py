@@ -63,11 +63,16 @@ class Operations:
     def matmul(self, a: Array, b: Array) -> Array:
         return a @ b
 
-    def forward(self, z: Array, table: Table, impl: Impl) -> Array:
-        """``(…, d)`` → ``(…, d·k)``."""
-        if kernels := choose(impl, self.activation_kernels, z, z, table):
-            return cast(self.xp, kernels.forward(z, table), z.dtype)
-        return self.plain_forward(z, table, impl)
+    def forward(self, z: Array, table: Table, impl: Impl, direction: Array = None) -> Array:
+        """``(…, d)`` → ``(…, d·k)``: the tiles' values, or their slopes times a direction."""
+        kernels = choose(impl, self.activation_kernels, z, z, table)
+        if direction is None:
+            out = kernels.forward(z, table) if kernels else _plain.forward(self.xp, z, table)
+        elif tangent := getattr(kernels, "tangent", None):  # which only a CPU has
+            out = tangent(z, direction, table)
+        else:
+            out = _plain.tangent(self.xp, z, direction, table)
+        return cast(self.xp, out, z.dtype)
 
     def backward(self, z: Array, grad: Array, table: Table, impl: Impl) -> Array:
         if kernels := choose(impl, self.activation_kernels, z, grad, table):
@@ -75,49 +80,45 @@ class Operations:
         return _plain.backward(self.xp, z, grad, table)
 
     def linear(
-        self, z: Array, weight: Array, bias: Array | None, table: Table, impl: Impl
-    ) -> Array:
+        self, z: Array, weight: Array, bias: Array, table: Table, impl: Impl,
+        direction: Array = None,
+    ) -> Array:  # fmt: skip
         """The result has the weight's type."""
         if kernels := choose(impl, self.linear_kernels, z, weight, table):
-            return cast(self.xp, kernels.forward(z, weight, bias, table), weight.dtype)
-        return self.dense_linear(z, weight, bias, table, impl)
+            return cast(self.xp, kernels.forward(z, weight, bias, table, direction), weight.dtype)
+        tiles = cast(self.xp, self.forward(z, table, impl, direction), weight.dtype)
+        return add_bias(self.xp, self.matmul(tiles, weight), bias)
 
     def linear_with_sparse_gradient(
-        self, z: Array, weight: Array, bias: Array | None, table: Table, impl: Impl
+        self, z: Array, weight: Array, bias: Array, table: Table, impl: Impl
     ) -> Array:
         raise ValueError("only torch's autodiff has sparse gradients: use fta_matmul_vjp")
 
     def linear_backward(
-        self, z: Array, weight: Array, grad: Array, table: Table, impl: Impl, wanted: Wanted
-    ) -> Gradients:
+        self, z: Array, weight: Array, grad: Array, table: Table, impl: Impl, wanted: Wanted,
+        direction: Array = None,
+    ) -> Gradients:  # fmt: skip
         """The caller rounds each gradient to its array's type."""
         if kernels := choose(impl, self.linear_kernels, z, weight, table):
-            return kernels.backward(z, weight, grad, table, wanted)
-        return self.dense_linear_backward(z, weight, grad, table, impl, wanted)
-
-    def plain_forward(self, z: Array, table: Table, impl: Impl) -> Array:
-        return _plain.forward(self.xp, z, table)
-
-    def dense_linear(
-        self, z: Array, weight: Array, bias: Array | None, table: Table, impl: Impl
-    ) -> Array:
-        out = self.matmul(cast(self.xp, self.forward(z, table, impl), weight.dtype), weight)
-        return add_bias(self.xp, out, bias)
+            return kernels.backward(z, weight, grad, table, wanted, direction)
+        return self.dense_linear_backward(z, weight, grad, table, impl, wanted, direction)
 
     def dense_linear_backward(
-        self, z: Array, weight: Array, grad: Array, table: Table, impl: Impl, wanted: Wanted
-    ) -> Gradients:
+        self, z: Array, weight: Array, grad: Array, table: Table, impl: Impl, wanted: Wanted,
+        direction: Array = None,
+    ) -> Gradients:  # fmt: skip
         """The activation is made again, once its own gradient is freed."""
-        xp, weight = self.xp, cast(self.xp, weight, grad.dtype)
-        dz = self.backward(z, self.matmul(grad, xp.matrix_transpose(weight)), table, impl)
-        db = xp.sum(as_matrix(xp, grad), axis=0) if wanted.bias else None
+        xp, dz = self.xp, None
+        if wanted.z:
+            transposed = xp.matrix_transpose(cast(xp, weight, grad.dtype))
+            dz = self.backward(z, self.matmul(grad, transposed), table, impl)
         if not wanted.weight:
-            return Gradients(dz, None, db)
+            return Gradients(dz, None)
+        tiles = cast(xp, self.forward(z, table, impl, direction), grad.dtype)
         if weight.ndim == 2:
-            z, grad = as_matrix(xp, z), as_matrix(xp, grad)
-        tiles = cast(xp, self.forward(z, table, impl), grad.dtype)
+            tiles, grad = as_matrix(xp, tiles), as_matrix(xp, grad)
         if wanted.sparse:
             (active,) = xp.nonzero(xp.any(tiles != 0, axis=0))
             values = self.matmul(xp.matrix_transpose(xp.take(tiles, active, axis=1)), grad)
-            return Gradients(dz, Rows(active, values), db)
-        return Gradients(dz, self.matmul(xp.matrix_transpose(tiles), grad), db)
+            return Gradients(dz, Rows(active, values))
+        return Gradients(dz, self.matmul(xp.matrix_transpose(tiles), grad))

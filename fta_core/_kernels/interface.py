@@ -18,10 +18,10 @@ class Unavailable(NamedTuple):
 
 
 class Wanted(NamedTuple):
-    """The gradients to compute, beside that of z."""
+    """The gradients to compute."""
 
+    z: bool = True
     weight: bool = True
-    bias: bool = False
     sparse: bool = False  # whether the weight's is `Rows`
 
 
@@ -35,7 +35,6 @@ class Rows(NamedTuple):
 class Gradients(NamedTuple):
     z: Array
     weight: Array | Rows | None
-    bias: Array | None
 
 
 class Positions(NamedTuple):
@@ -63,10 +62,15 @@ class SparseKernels(Protocol):
 
 
 class LinearKernels(Protocol):
-    def forward(self, z: Array, weight: Array, bias: Array | None, table: Table) -> Array: ...
+    """Given a direction, the slopes times it take the place of the tiles' values."""
+
+    def forward(
+        self, z: Array, weight: Array, bias: Array, table: Table, direction: Array = None
+    ) -> Array: ...
     def backward(
-        self, z: Array, weight: Array, grad: Array, table: Table, wanted: Wanted
-    ) -> Gradients: ...
+        self, z: Array, weight: Array, grad: Array, table: Table, wanted: Wanted,
+        direction: Array = None,
+    ) -> Gradients: ...  # fmt: skip
 
 
 def table_shape(z: Shape, layout: Layout) -> Shape:

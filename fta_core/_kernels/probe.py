@@ -13,7 +13,7 @@ from .._table import EDGES, ETA, Table
 from .._types import Array, Namespace
 from ..data import to_numpy
 from .gpu import geometry
-from .interface import ActivationKernels, LinearKernels, Unavailable, Wanted
+from .interface import ActivationKernels, Unavailable
 
 MOST_OUTPUTS = 1 << 22  # of a probe, unless a single example has more
 
@@ -70,36 +70,6 @@ def activation(
         return kernels
 
     return trusted(name, (z.dtype, grad.dtype, layout, is_long), check)
-
-
-def check_activation_on_cpu(kernels: ActivationKernels, table: Table) -> ActivationKernels:
-    """For kernels that take NumPy's arrays."""
-    z, one_hot = edge_cases(table)
-    with np.errstate(all="ignore"):
-        compare("outputs", kernels.forward(z, table), _plain.forward(np, z, table))
-        compare(
-            "slopes", kernels.backward(z, one_hot, table), _plain.backward(np, z, one_hot, table)
-        )
-    return kernels
-
-
-def check_linear_on_cpu(kernels: LinearKernels, table: Table, outputs: int) -> LinearKernels:
-    """Likewise. Sums may run in any order, so each is allowed the rounding of all its terms."""
-    z, rng = edge_cases(table)[0], np.random.default_rng(0)
-    z = z[~np.isnan(z).any(1)]  # which would hide everything else
-    with np.errstate(all="ignore"):
-        tiles = _plain.forward(np, z, table)
-        weight = rng.random((tiles.shape[1], outputs), z.dtype)
-        grad = rng.random((len(z), outputs), z.dtype)
-        dz, dw, _ = kernels.backward(z, weight, grad, table, Wanted())
-        slopes = _plain.tangent(np, z, np.ones_like(z), table)
-        terms = (slopes * (grad @ weight.T)).reshape(*z.shape, -1)
-        out = kernels.forward(z, weight, None, table)
-        rounding = np.finfo(z.dtype).eps * (len(z) + outputs + z.shape[1] * table.layout.width)
-        compare("products", out, tiles @ weight, rounding * (abs(tiles) @ weight))
-        compare("weight gradients", dw, tiles.T @ grad, rounding * (abs(tiles).T @ grad))
-        compare("gradients", dz, terms.sum(-1), rounding * abs(terms).sum(-1))
-    return kernels
 
 
 def edge_cases(table: Table) -> tuple[np.ndarray, np.ndarray]:

@@ -40,7 +40,6 @@ def test_conforms(framework):
 def test_every_cpu_kernel_is_reached_by_a_case(monkeypatch):
     source = "".join(path.read_text() for path in (ROOT / "fta_core/_kernels/cpu").rglob("*.py"))
     kernels = set(re.findall(r"^def (\w+)\(job: \w+, items: Span", source, re.MULTILINE))
-    kernels.remove("sum_bias")  # a part of other kernels
     assert len(kernels) > 10
     launch = Host.run
 

@@ -41,6 +41,8 @@ class FTALinear(TiledModule):
         tiling: A `fta_core.Tiling`, a list of them or a `fta_core.Spec`, in place of the bounds and
             the other settings of the tiles.
         sparse: Whether the weight's gradient holds only the active tiles' rows, as in Embedding.
+            SGD, SparseAdam and Adagrad take such a gradient, but Adam, Muon, ``clip_grad_norm_``
+            and ``clip_grad_value_`` do not. DDP expects one only from an Embedding, and raises.
 
     Shape:
         ``(…, in_features)`` → ``(…, out_features)``.
@@ -49,7 +51,9 @@ class FTALinear(TiledModule):
         edges: ``(d, k + 1)``, the buffer of a layer without bounds. Otherwise None.
         gaps: ``(d,)``, beside the edges. It is above 0 where NaN means a missing value.
         weight: ``(d·k, out_features)``. This is the transpose of Linear's, so that a tile's weights
-            lie together. It starts with the values that Linear would draw.
+            lie together. It starts with the values that Linear would draw. Whatever goes by a
+            weight's shape sees it transposed: Muon's default scales the step by √(rows/columns),
+            so pass ``adjust_lr_fn="match_rms_adamw"``, which is the same either way.
 
     Example:
         >>> layer = FTALinear(64, 4, low=-3, high=3, tiles=20)

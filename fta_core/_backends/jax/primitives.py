@@ -1,15 +1,7 @@
-"""The kernels as JAX primitives, which keep every transformation that plain operations have.
+"""The rule, bound to JAX as a primitive that keeps every transformation of plain operations.
 
-Three primitives serve both the activation and the fused product. Their operands are the *primals*,
-which are z and perhaps a weight of the same rank, and then:
-
-- `value` takes no more, and gives the output;
-- `tangent` takes the tangents of the ``moving`` primals, and gives the output's;
-- `pullback` takes the output's gradient, and gives those of the ``moving`` primals.
-
-Reverse mode linearises `value` to `tangent` and transposes that to `pullback`, so it runs two
-kernels. Each primitive has a twin in plain operations, for higher derivatives, other devices,
-sharded arrays and export.
+`_sum` is the rule's sum, and runs a kernel. `_tangent` only puts off the sum's tangent, so that
+reverse mode can transpose all of it at once, and get both gradients from one kernel.
 
 The table is a parameter and no operand. JAX treats an operand as data: a batched ``cond`` would
 give each example a copy of it, and zeros to those that take the other branch.
@@ -19,7 +11,6 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -27,40 +18,69 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from ..._arrays import working
+from ..._kernels import probe
 from ..._kernels.cpu import loader
-from ..._kernels.interface import Unavailable, Wanted, tiled_shape
+from ..._kernels.interface import ActivationKernels, LinearKernels, Unavailable
 from ..._table import Layout, Table
-from ..._types import Array
+from ..._types import Array, Impl
+from .. import rule
 from ..operations import Operations
+from ..rule import DIRECTION, WEIGHT, Slots, Terms, Z
 from . import private
+from .check import check_on_cpu
 from .ffi import XLA_HOST
 
-PLAIN = Operations(jnp)
-
 Arrays = Sequence[Array]
-Rule = Callable[..., Arrays]
+
+
+class _Kernels(Operations):
+    def activation_kernels(
+        self, z: Array, grad: Array, table: Table
+    ) -> ActivationKernels | Unavailable:
+        return loader.activation(XLA_HOST)
+
+    def linear_kernels(self, z: Array, weight: Array, table: Table) -> LinearKernels | Unavailable:
+        return loader.linear(XLA_HOST, table.layout, weight.shape, working(weight))
+
+
+PLAIN, KERNELS = Operations(jnp), _Kernels(jnp)
 
 
 @dataclass(frozen=True)
 class Call:
-    """The parameter of each primitive."""
+    """The parameter of each primitive. Its operands are the terms that are present."""
 
     layout: Layout
     packed_rows: bytes = field(repr=False)  # the table, in a form that can be hashed
-    primals: int  # 1 for the activation, 2 for the product
-    moving: tuple[int, ...] = ()
-
-    @classmethod
-    def of(cls, table: Table, primals: int, moving: tuple[int, ...] = ()) -> "Call":
-        return cls(table.layout, table.rows.tobytes(), primals, moving)
+    present: Slots
+    opened: Slots
 
     @property
-    def rows(self) -> np.ndarray:
-        return np.frombuffer(self.packed_rows, self.layout.dtype).reshape(self.layout.rows, -1)
+    def table(self) -> Table:
+        rows = np.frombuffer(self.packed_rows, self.layout.dtype).reshape(self.layout.rows, -1)
+        return Table(rows, self.layout)
+
+    def derivative(self, terms: Terms, opened: Slots) -> Arrays:
+        """A `rule.Apply`."""
+        if why_no_kernel(*terms) or isinstance(_checked(terms, self.table), Unavailable):
+            return _evaluate(PLAIN, terms, opened, self.table)
+        return bind(terms, opened, self.table)
 
 
-def why_no_kernel(*arrays: Array) -> Unavailable | None:
+def kernels_for(terms: Terms, table: Table, impl: Impl) -> rule.Apply | Unavailable:
+    """The kernels for these terms. If the product has none, the activation's still serve."""
+    z, _, weight, _ = terms
+    found = why_no_kernel(*terms) or loader.why_no_numba()
+    if not found and weight is not None and impl == "kernel":
+        linear = KERNELS.linear_kernels(z, weight, table)
+        found = linear if isinstance(linear, Unavailable) else None
+    return found or _checked(terms, table)
+
+
+def why_no_kernel(*terms: Array) -> Unavailable | None:
     """Why the kernels cannot take these arrays, or None."""
+    arrays = [x for x in terms if x is not None]
     for x in arrays:
         if not all(isinstance(size, int) for size in x.shape):
             return Unavailable("its shapes are symbolic")
@@ -72,6 +92,32 @@ def why_no_kernel(*arrays: Array) -> Unavailable | None:
     return Unavailable(f"JAX has none on {others.pop()}") if others else None
 
 
+def _checked(terms: Terms, table: Table) -> rule.Apply | Unavailable:
+    """Each kind of call is checked once, on the CPU, outside of whatever is being traced."""
+    outputs = None if terms[WEIGHT] is None else max(terms[WEIGHT].shape[-1], 1)
+    is_directed, apply = terms[DIRECTION] is not None, functools.partial(bind, table=table)
+
+    def check() -> None:
+        with (
+            jax.core.eval_context(),
+            jax.default_device(jax.local_devices(backend="cpu")[0]),
+            jax.debug_nans(False),
+            jax.debug_infs(False),
+            jax.transfer_guard("allow"),
+        ):
+            check_on_cpu(apply, table, outputs, is_directed)
+
+    variant = table.layout, outputs, is_directed
+    return probe.trusted("CPU kernels under XLA", variant, check) or apply
+
+
+def bind(terms: Terms, opened: Slots, table: Table) -> Arrays:
+    """In the terms' working types."""
+    present, operands = rule.without_none(terms)
+    call = Call(table.layout, table.rows.tobytes(), present, opened)
+    return _sum.bind(*(x.astype(working(x)) for x in operands), call=call)
+
+
 @contextlib.contextmanager
 def usual_broadcasting() -> Iterator[None]:
     """A user may forbid implicit promotion in their own code. The reference relies on it."""
@@ -80,157 +126,118 @@ def usual_broadcasting() -> Iterator[None]:
 
 
 @usual_broadcasting()
-def _plain_value(rows: Array, z: Array, *weight: Array, call: Call) -> Arrays:
-    tiles = PLAIN.forward(z, Table(rows, call.layout), "reference")
-    return [tiles @ weight[0] if weight else tiles]
+def _evaluate(run: Operations, terms: Terms, opened: Slots, table: Table) -> Arrays:
+    return rule.rounded(jnp, terms, opened, rule.evaluate(run, terms, opened, table, "auto"))
 
 
-def _of_moving(rows: Array, primals: Arrays, call: Call) -> tuple[Rule, list[Array]]:
-    """The plain value as a function of the moving primals, and those."""
-
-    def function(*moving: Array) -> Arrays:
-        every = dict(enumerate(primals)) | dict(zip(call.moving, moving, strict=True))
-        return _plain_value(rows, *every.values(), call=call)
-
-    return function, [primals[n] for n in call.moving]
+def _compute(run: Operations, rows: Array, *operands: Array, call: Call) -> Arrays:
+    terms = rule.with_none(call.present, operands)
+    return _evaluate(run, terms, call.opened, Table(rows, call.layout))
 
 
-def _plain_tangent(rows: Array, *arrays: Array, call: Call) -> Arrays:
-    function, moving = _of_moving(rows, arrays[: call.primals], call)
-    return jax.jvp(function, moving, list(arrays[call.primals :]))[1]
+_compiled = jax.jit(_compute, static_argnums=0, static_argnames="call")
 
 
-def _plain_pullback(rows: Array, *arrays: Array, call: Call) -> Arrays:
-    function, moving = _of_moving(rows, arrays[:-1], call)
-    return list(jax.vjp(function, *moving)[1]([arrays[-1]]))
+def _run_eagerly(*operands: Array, call: Call) -> Arrays:
+    """Here the rows are an argument, so that new bounds compile nothing."""
+    run = PLAIN if why_no_kernel(*operands) else KERNELS
+    with jax.disable_jit(False), jax.transfer_guard_host_to_device("allow"):
+        return _compiled(run, call.table.rows, *operands, call=replace(call, packed_rows=b""))
 
 
-def _kernels(call: Call, z: Array, *weight: Array) -> Any:
-    if not weight:
-        return loader.activation(XLA_HOST)
-    layout = call.layout
-    return loader.linear(XLA_HOST, layout, weight[0].shape, layout.dtype)
+def _lower(run: Operations, ctx: mlir.LoweringRuleContext, *operands: Array, call: Call) -> Arrays:
+    run = run if private.may_hold_custom_call(ctx) else PLAIN
+    compute = functools.partial(_compute, run, call.table.rows, call=call)
+    return mlir.lower_fun(compute)(ctx, *operands)
 
 
-def _kernel_value(rows: Array, *primals: Array, call: Call) -> Arrays:
-    no_bias = [None] * (call.primals - 1)
-    return [_kernels(call, *primals).forward(*primals, *no_bias, Table(rows, call.layout))]
-
-
-def _kernel_pullback(rows: Array, *arrays: Array, call: Call) -> Arrays:
-    kernels, table = _kernels(call, *arrays[:-1]), Table(rows, call.layout)
-    if call.primals == 1:
-        return [kernels.backward(*arrays, table)]
-    gradients = kernels.backward(*arrays, table, Wanted(weight=1 in call.moving))
-    return [gradients[n] for n in call.moving]
-
-
-def _output(z: Array, *others: Array, call: Call) -> Arrays:
-    is_product = call.primals == 2
-    shape = (
-        (*z.shape[:-1], others[0].shape[-1]) if is_product else tiled_shape(z.shape, call.layout)
-    )
-    return [z.update(shape=shape, weak_type=False)]
-
-
-def _gradients(*arrays: Array, call: Call) -> Arrays:
-    return [arrays[n].update(weak_type=False) for n in call.moving]
-
-
-def _batch(
-    primitive: Primitive, arrays: Arrays, dims: Sequence[int | None], *, call: Call
-) -> tuple[Arrays, Sequence[int | None]]:
-    """One call for the whole batch: of more examples if the weight is shared, else an ensemble."""
-    if primitive is pullback and call.moving == (0, 1) and dims[1] is None:
-        # The weight's gradient is one per example. On its own, XLA drops it if nothing uses it.
-        parts = [_batch(pullback, arrays, dims, call=replace(call, moving=(n,))) for n in (0, 1)]
-        return [found[0] for found, _ in parts], [axes[0] for _, axes in parts]
-
-    size = next(x.shape[dim] for x, dim in zip(arrays, dims, strict=True) if dim is not None)
-    weights = {1} if call.primals == 2 else set()
-    if 1 in call.moving and primitive is tangent:
-        weights.add(len(arrays) - 1)
-
-    def stacked(n: int) -> Array:
-        return batching.bdim_at_front(arrays[n], dims[n], size)
-
-    if any(dims[n] is not None for n in weights) or (1 in call.moving and primitive is pullback):
-        found = primitive.bind(*map(stacked, range(len(arrays))), call=call)
-        return found, [0] * len(found)
-
-    *leading, examples, _ = stacked(0).shape[1:]
-
-    def merged(n: int) -> Array:
-        x = jnp.moveaxis(stacked(n), 0, -3)
-        return x.reshape(*leading, size * examples, x.shape[-1])
-
-    operands = [x if n in weights else merged(n) for n, x in enumerate(arrays)]
-    (out,) = primitive.bind(*operands, call=call)
-    return [out.reshape(*leading, size, examples, out.shape[-1])], [len(leading)]
-
-
-def _define(name: str, shapes: Rule, plain: Rule, kernel: Rule) -> Primitive:
-    primitive = Primitive(f"fta_{name}")
-    primitive.multiple_results = True
-    primitive.def_abstract_eval(shapes)
-    batching.primitive_batchers[primitive] = functools.partial(_batch, primitive)
-    compiled = {rule: jax.jit(rule, static_argnames="call") for rule in (plain, kernel)}
-
-    def run_eagerly(*operands: Array, call: Call) -> Arrays:
-        """Here the rows are an argument, so that new bounds compile nothing."""
-        rule = plain if why_no_kernel(*operands) else kernel
-        with jax.disable_jit(False), jax.transfer_guard_host_to_device("allow"):
-            return compiled[rule](call.rows, *operands, call=replace(call, packed_rows=b""))
-
-    def differentiate(operands: Arrays, tangents: Arrays, *, call: Call) -> tuple[Arrays, Arrays]:
-        function = functools.partial(plain, call.rows, call=call)
-        return jax.jvp(function, list(operands), list(map(ad.instantiate_zeros, tangents)))
-
-    def lower(rule: Rule, ctx: mlir.LoweringRuleContext, *operands: Array, call: Call) -> Arrays:
-        rule = rule if private.may_hold_custom_call(ctx) else plain
-        return mlir.lower_fun(functools.partial(rule, call.rows, call=call))(ctx, *operands)
-
-    primitive.def_impl(run_eagerly)
-    ad.primitive_jvps[primitive] = differentiate
-    mlir.register_lowering(primitive, functools.partial(lower, plain))
-    mlir.register_lowering(primitive, functools.partial(lower, kernel), platform="cpu")
-    return primitive
-
-
-value = _define("value", _output, _plain_value, _kernel_value)
-tangent = _define("tangent", _output, _plain_tangent, _plain_tangent)
-pullback = _define("pullback", _gradients, _plain_pullback, _kernel_pullback)
-
-
-def _linearise(primals: Arrays, tangents: Arrays, *, call: Call) -> tuple[Arrays, Arrays]:
-    moving = {n: x for n, x in enumerate(tangents) if not isinstance(x, ad.Zero)}
-    outputs, call = value.bind(*primals, call=call), replace(call, moving=tuple(moving))
-    if not moving:
-        return outputs, [jnp.zeros_like(outputs[0])]
-    return outputs, tangent.bind(*primals, *moving.values(), call=call)
-
-
-def _transpose_tangent(grads: Arrays, *operands: Array, call: Call) -> Arrays:
-    primals = operands[: call.primals]
-    found = pullback.bind(*primals, *map(ad.instantiate_zeros, grads), call=call)
-    is_linear = map(ad.is_undefined_primal, operands[call.primals :])
-    return [None] * call.primals + [
-        x if keep else None for x, keep in zip(found, is_linear, strict=True)
+def _results(*operands: Array, call: Call, **_: object) -> Arrays:
+    terms = rule.with_none(call.present, operands)
+    shapes = {slot: rule.shape_of(terms, slot, call.layout) for slot in call.opened}
+    return [
+        terms[Z].update(shape=shape, dtype=rule.type_of(terms, slot), weak_type=False)
+        if slot != WEIGHT
+        else terms[WEIGHT].update(weak_type=False)
+        for slot, shape in shapes.items()
     ]
 
 
-def _transpose_pullback(changes: Arrays, *operands: Array, call: Call) -> Arrays:
-    found = tangent.bind(*operands[:-1], *map(ad.instantiate_zeros, changes), call=call)
-    return [None] * call.primals + list(found)
+def _batch(operands: Arrays, dims: Sequence[int | None], *, call: Call) -> tuple[Arrays, Slots]:
+    moved = [jnp.moveaxis(x, dim, 0) if dim else x for x, dim in zip(operands, dims, strict=True)]
+    is_batched = [dim is not None for dim in rule.with_none(call.present, dims)]
+    terms = rule.with_none(call.present, moved)
+    return rule.batched(jnp, call.derivative, terms, call.opened, is_batched), (0,) * len(
+        call.opened
+    )
 
 
-def _transpose_value(grads: Arrays, z: Array, weight: Array, *, call: Call) -> Arrays:
-    """The product is linear in its weight."""
-    zeros, grad = jnp.zeros(weight.aval.shape, z.dtype), ad.instantiate_zeros(grads[0])
-    return [None, *pullback.bind(z, zeros, grad, call=replace(call, moving=(1,)))]
+def _differentiate(operands: Arrays, changes: Arrays, *, call: Call) -> tuple[Arrays, Arrays]:
+    changes = [None if isinstance(x, ad.Zero) else x for x in changes]
+    moving, changes = rule.without_none(rule.with_none(call.present, changes))
+    return _sum.bind(*operands, call=call), _tangent.bind(
+        *operands, *changes, call=call, moving=moving
+    )
 
 
-ad.primitive_jvps[value] = _linearise
-ad.primitive_transposes[value] = _transpose_value
-ad.primitive_transposes[tangent] = _transpose_tangent
-ad.primitive_transposes[pullback] = _transpose_pullback
+def _expand(*operands: Array, call: Call, moving: Slots) -> Arrays:
+    """`_tangent` as the sums that it stands for. Its operands are the terms, then their changes."""
+    terms = rule.with_none(call.present, operands)
+    changes = rule.with_none(moving, operands[len(call.present) :])
+    found = rule.tangents(call.derivative, terms, call.opened, changes)
+    return [
+        jnp.zeros(rule.shape_of(terms, slot, call.layout), rule.type_of(terms, slot))
+        if x is None
+        else x
+        for slot, x in zip(call.opened, found, strict=True)
+    ]
+
+
+def _transpose(incoming: Arrays, *operands: Array, call: Call, moving: Slots = ()) -> Arrays:
+    """`_tangent` is linear in its changes, and `_sum` in whichever term is not known."""
+    unknown = list(map(ad.is_undefined_primal, operands))
+    known = [
+        jnp.zeros(x.aval.shape, x.aval.dtype) if ad.is_undefined_primal(x) else x
+        for x in operands[: len(call.present)]
+    ]
+    slots = list(zip(call.present + moving, unknown, strict=True))
+    needed = tuple((n, True) in slots for n in range(4))
+    incoming = [None if isinstance(x, ad.Zero) else x for x in incoming]
+    terms = rule.with_none(call.present, known)
+    found = rule.gradients(call.derivative, terms, call.opened, incoming, needed)
+    return [found[n] if is_unknown else None for n, is_unknown in slots]
+
+
+def _expanded_under(transform: Callable[..., tuple]) -> Callable[..., tuple]:
+    return lambda *args, **params: transform(functools.partial(_expand, **params), *args)
+
+
+def _jvp(function: Callable[..., Arrays], operands: Arrays, changes: Arrays) -> tuple:
+    moving = {n: x for n, x in enumerate(changes) if not isinstance(x, ad.Zero)}
+
+    def of_moving(values: dict[int, Array]) -> Arrays:
+        return function(*(dict(enumerate(operands)) | values).values())
+
+    return jax.jvp(of_moving, [{n: operands[n] for n in moving}], [moving])
+
+
+def _vmap(function: Callable[..., Arrays], operands: Arrays, dims: Sequence[int | None]) -> tuple:
+    found = jax.vmap(function, tuple(dims))(*operands)
+    return found, [0] * len(found)
+
+
+_sum, _tangent = Primitive("fta_sum"), Primitive("fta_tangent")
+for _primitive in _sum, _tangent:
+    _primitive.multiple_results = True
+    _primitive.def_abstract_eval(_results)
+    ad.primitive_transposes[_primitive] = _transpose
+
+_sum.def_impl(_run_eagerly)
+ad.primitive_jvps[_sum] = _differentiate
+batching.primitive_batchers[_sum] = _batch
+mlir.register_lowering(_sum, functools.partial(_lower, PLAIN))
+mlir.register_lowering(_sum, functools.partial(_lower, KERNELS), platform="cpu")
+
+_tangent.def_impl(_expand)
+ad.primitive_jvps[_tangent] = _expanded_under(_jvp)
+batching.primitive_batchers[_tangent] = _expanded_under(_vmap)
+mlir.register_lowering(_tangent, mlir.lower_fun(_expand))

@@ -12,43 +12,48 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import tensorflow as tf
 
+from ..._arrays import cast
 from ..._table import Layout, Table
 from ..._types import Array
+from .. import rule
 from ..numpy import NUMPY
 from ..operations import Operations
+from ..rule import Slots, Terms
+from . import private
 from .namespace import xp
 
 PLAIN = Operations(xp)
 
-# Given some operations, a table and the arrays: a list of results.
-Step = Callable[..., Sequence[Array]]
 Callback = Callable[..., list[np.ndarray]]
 
 
-def plain(step: Step, table: Table, *arrays: Array) -> Sequence[Array]:
-    return step(PLAIN, table, "reference", *arrays)
-
-
-def fast(step: Step, results: int, table: Table, *arrays: Array) -> Sequence[Array]:
-    """``step`` through the kernels. The arrays have the table's type, and so do the results."""
+def through_kernels(terms: Terms, opened: Slots, table: Table) -> Sequence[Array]:
+    """The rule's sum, in the table's type."""
+    present, arrays = rule.without_none(terms)
 
     def portable(rows: Array, *arrays: Array) -> Sequence[Array]:
-        return list(plain(step, Table(rows, table.layout), *arrays))
+        terms = rule.with_none(present, arrays)
+        return rule.evaluate(PLAIN, terms, opened, Table(rows, table.layout), "reference")
 
     rows = table.rows if tf.executing_eagerly() else tf.constant(table.rows)
-    return call(portable, _callback(step, table.layout), results, rows, *arrays)
+    arrays = [cast(xp, x, table.layout.dtype) for x in arrays]
+    with private.unseen_by_tapes():  # which would swap the call for one that has no twin
+        return call(portable, _callback(present, opened, table.layout), len(opened), rows, *arrays)
 
 
 @functools.cache
-def _callback(step: Step, layout: Layout) -> Callback:
+def _callback(present: Slots, opened: Slots, layout: Layout) -> Callback:
     def callback(rows: np.ndarray, *arrays: np.ndarray) -> list[np.ndarray]:
-        return list(step(NUMPY, Table(rows, layout), "kernel", *arrays))
+        terms = rule.with_none(present, arrays)
+        return rule.evaluate(NUMPY, terms, opened, Table(rows, layout), "kernel")
 
-    callback.__name__ = "_".join(map(str, (step.__name__, *layout)))
+    callback.__name__ = "_".join(map(str, ("sum", *present, "open", *opened, *layout)))
     return callback
 
 
-def call(portable: Step, callback: Callback, results: int, *arrays: Array) -> Sequence[Array]:
+def call(
+    portable: Callable[..., Sequence[Array]], callback: Callback, results: int, *arrays: Array
+) -> Sequence[Array]:
     """``portable(*arrays)``, for which a CPU runs ``callback``. Each callback has its own name."""
     if tf.executing_eagerly():
         return list(map(tf.convert_to_tensor, callback(*map(np.asarray, arrays))))

@@ -1,4 +1,4 @@
-"""What Dynamo computes once, while it compiles. Imported only then, as Dynamo is slow to load."""
+"""What Dynamo must not look into. Imported only then, as Dynamo is slow to load."""
 
 import torch
 

@@ -14,7 +14,7 @@ from ..._arrays import WORKING
 from ..._kernels import probe
 from ..._kernels.cpu import loader
 from ..._kernels.interface import ActivationKernels, LinearKernels, Unavailable
-from ..._table import EDGES, Layout, Table
+from ..._table import Table
 from ..operations import Operations
 from .host import TORCH_HOST
 
@@ -39,7 +39,7 @@ class Direct(Operations):
         return loader.linear(TORCH_HOST, table.layout, weight.shape, WORKING_TYPE[weight.dtype])
 
 
-DIRECT = Direct(xp)
+KERNELS = Direct(xp)
 
 
 def triton_kernels(z: Tensor, grad: Tensor, table: Table) -> ActivationKernels | Unavailable:
@@ -61,18 +61,3 @@ def load_triton() -> ActivationKernels:
 
 def llvm_is_global() -> bool:
     return sys.platform == "linux" and hasattr(ctypes.CDLL(None), "LLVMContextCreate")
-
-
-def unviewed(out: Tensor) -> Tensor:
-    """The reference ends in a view, and autograd forbids changing a Function's view in place."""
-    return out.contiguous().detach()
-
-
-def table_arguments(table: Table) -> tuple[Tensor, int, int]:
-    """A table as a custom operator can take it."""
-    return table.rows, table.layout.ramp, table.layout.width
-
-
-def table_of(rows: Tensor, ramp: int, width: int) -> Table:
-    count, columns = rows.shape
-    return Table(rows, Layout(WORKING_TYPE[rows.dtype], ramp, count, columns - EDGES - 1, width))

@@ -1,9 +1,12 @@
-"""What torch is doing around a call: compiling, exporting, transforming, or just running."""
+"""What torch is doing around a call, and so which way the call must go. Only this file asks."""
 
+import contextlib
 import enum
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 from torch.compiler import is_compiling
 
 from . import private
@@ -11,11 +14,55 @@ from . import private
 _ORDINARY = Tensor, torch.nn.Parameter
 
 
-class Mode(enum.Enum):
-    EAGER = enum.auto()
-    TRANSFORMED = enum.auto()  # under vmap, grad, jvp or the like
+class Way(enum.Enum):
+    DIRECT = enum.auto()  # the tensors hold data, and nothing will differentiate the result
+    AUTOGRAD = enum.auto()  # they hold data, and autograd may differentiate it
+    TRANSFORMED = enum.auto()  # under vmap, grad, jvp or the like, whether compiled or not
     RECORDED = enum.auto()  # by a compiler or a dispatch mode, which would miss a direct call
-    REFERENCE = enum.auto()  # only torch's own operations will do
+    PLAIN = enum.auto()  # only torch's own operations will do
+
+
+DIRECT, AUTOGRAD, TRANSFORMED, RECORDED, PLAIN = Way  # a global is faster to look up
+EAGER = DIRECT, AUTOGRAD
+
+
+def way_for(*tensors: Tensor | None) -> Way:
+    if not private.CAN_TELL_MODES:
+        return PLAIN
+    if is_compiling() or private.dispatch_mode_count() or private.transforms_are_active():
+        return _when_watched()
+    needs_graph = False
+    for x in tensors:
+        if x is not None:
+            if not (type(x) in _ORDINARY and private.has_storage(x)):
+                return PLAIN
+            needs_graph = needs_graph or x.requires_grad
+    if torch.jit.is_tracing():
+        return PLAIN
+    needs_graph = needs_graph and torch.is_grad_enabled()
+    return AUTOGRAD if needs_graph or private.tensors_may_have_tangents() else DIRECT
+
+
+def is_plain_step(*tensors: Tensor | None) -> bool:
+    return way_for(*tensors) is AUTOGRAD and not private.tensors_may_have_tangents()
+
+
+def _when_watched() -> Way:
+    is_transformed = private.transforms_are_active()
+    if is_in_dynamo():
+        from . import constants
+
+        is_plain = constants.is_exporting()
+    else:
+        # Functionalizing takes no autograd.Function, and FLOPs are known only of torch's own.
+        is_plain = torch.compiler.is_exporting() or private.is_counting_flops()
+        is_plain = is_plain or (is_transformed and private.is_functionalizing())
+    if is_plain:
+        return PLAIN
+    return TRANSFORMED if is_transformed or private.tensors_may_have_tangents() else RECORDED
+
+
+is_in_dynamo = torch.compiler.is_dynamo_compiling
 
 
 def is_watched(z: Tensor) -> bool:
@@ -23,43 +70,17 @@ def is_watched(z: Tensor) -> bool:
     return is_compiling() or type(z) not in _ORDINARY or private.dispatch_mode_count() > 0
 
 
-def mode_of(*tensors: Tensor | None) -> Mode:
-    if not private.CAN_TELL_MODES:
-        return Mode.REFERENCE
-    transformed = private.transforms_are_active()
-    if is_compiling() or private.dispatch_mode_count():
-        plain = transformed or _is_exporting() or private.tensors_may_have_tangents()
-        # The counter knows only torch's operations, and the formulas registered before it was made.
-        counted = not is_compiling() and private.is_counting_flops()
-        return Mode.REFERENCE if plain or counted else Mode.RECORDED
-    if transformed:
-        kinds = private.active_transforms()
-        # An outer jvp would take a Function's own jvp for a constant.
-        plain = "Functionalize" in kinds or kinds.count("Jvp") > 1
-        return Mode.REFERENCE if plain else Mode.TRANSFORMED
-    for x in tensors:
-        if x is not None and not (type(x) in _ORDINARY and private.has_storage(x)):
-            return Mode.REFERENCE
-    return Mode.REFERENCE if torch.jit.is_tracing() else Mode.EAGER
+@contextlib.contextmanager
+def for_tangents(*tensors: Tensor | None) -> Iterator[list[Tensor | None]]:
+    """The tensors without their own tangents, and a mode in which any outer `jvp` sees their use.
 
-
-def has_only_vmap_and_grad() -> bool:
-    """Whether some transforms are active, and nothing else that would watch a call."""
-    if mode_of() is not Mode.TRANSFORMED or private.tensors_may_have_tangents():
-        return False
-    return set(private.active_transforms()) <= {"Vmap", "Grad"}
-
-
-def kernel_can_run_backward(*tensors: Tensor) -> bool:
-    """Whether nothing will differentiate, batch or record the gradient made from these."""
-    if torch.is_grad_enabled() and any(x.requires_grad for x in tensors):
-        return False
-    return mode_of(*tensors) is Mode.EAGER and not private.tensors_may_have_tangents()
-
-
-def _is_exporting() -> bool:
-    if torch.compiler.is_dynamo_compiling():
-        from . import constants
-
-        return constants.is_exporting()
-    return torch.compiler.is_exporting()
+    With no outer transform, it steps out of `func.jvp`, which is slow to call a Function.
+    """
+    is_alone = private.is_only_under_jvp()
+    with private.with_outer_tangents():
+        found = [x if x is None else unpack_dual(x, level=0).primal for x in tensors]
+        if not is_alone:
+            yield found
+            return
+        with private.outside_the_transform():
+            yield [x if x is None else torch.func.debug_unwrap(x) for x in found]

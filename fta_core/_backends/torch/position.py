@@ -7,18 +7,15 @@ from torch import Tensor
 from ... import _reference
 from ..._kernels.cpu import loader
 from ..._kernels.interface import DifferentiablePositionKernels, PositionKernels, Unavailable
-from . import private
-from .activation import DIFFERENTIABLE, Context
+from . import modes, private
 from .direct import WORKING_TYPE
 from .host import TORCH_HOST
-from .modes import Mode, kernel_can_run_backward, mode_of
+from .sums import Context
 
 
 def kernels(z: Tensor, edges: Tensor, gaps: Tensor | None) -> PositionKernels | Unavailable:
-    if mode_of(z, edges, gaps) is not Mode.EAGER or private.tensors_may_have_tangents():
-        return DIFFERENTIABLE.no_kernel
-    if edges.requires_grad and torch.is_grad_enabled():
-        return Unavailable("the gradient of the edges needs plain torch")
+    if modes.way_for(z) not in modes.EAGER or modes.way_for(edges, gaps) is not modes.DIRECT:
+        return Unavailable("tile_position has one only for eager calls whose edges are constant")
     if not z.is_cpu:
         return Unavailable(f"tile_position has none on {z.device}")
     return loader.position(TORCH_HOST, WORKING_TYPE[z.dtype])
@@ -51,7 +48,7 @@ class _Position(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Context, grad: Tensor) -> tuple[Tensor, None, None, None]:
         (widths,) = ctx.saved_tensors
-        if kernel_can_run_backward(grad):
+        if modes.way_for(grad) is modes.DIRECT:
             return ctx.kernels.backward(grad, widths), None, None, None
         return _reference.per_width(xp, grad, widths), None, None, None
 

@@ -17,16 +17,32 @@ try:  # No public function tells whether a kernel may touch a tensor's memory.
     transforms_are_active: Callable[[], bool] = _C._are_functorch_transforms_active
     dispatch_mode_count: Callable[[], int] = _C._len_torch_dispatch_stack
     has_storage: Callable[[torch.Tensor], bool] = _C._has_storage
+    from torch._functorch import pyfunctorch
+
     _interpreters = _C._functorch.get_interpreter_stack
-    CAN_TELL_MODES = hasattr(forward_ad, "_current_level")
-except AttributeError:
+    CAN_TELL_MODES = all(
+        hasattr(forward_ad, x) for x in ("_current_level", "_set_fwd_grad_enabled")
+    )
+except (AttributeError, ImportError):
     CAN_TELL_MODES = False  # so everything runs the reference, as if it were watched
     dispatch_mode_count = lambda: 1  # noqa: E731
 
 
-def active_transforms() -> list[str]:
-    """Such as "Vmap", "Grad", "Jvp" and "Functionalize", from the outermost."""
-    return [level.key().name for level in _interpreters()]
+def is_functionalizing() -> bool:
+    return any(level.key().name == "Functionalize" for level in _interpreters())
+
+
+def is_only_under_jvp() -> bool:
+    return [level.key().name for level in _interpreters() or ()] == ["Jvp"]
+
+
+def outside_the_transform() -> contextlib.AbstractContextManager[object]:
+    return pyfunctorch.temporarily_pop_interpreter_stack()
+
+
+def with_outer_tangents() -> contextlib.AbstractContextManager[object]:
+    """Otherwise an outer `jvp` would take the result of a Function's ``jvp`` for a constant."""
+    return forward_ad._set_fwd_grad_enabled(True)
 
 
 def unseen_by_export(z: torch.Tensor) -> contextlib.AbstractContextManager[object]:
@@ -50,7 +66,7 @@ def tensors_may_have_tangents() -> bool:
     return not CAN_TELL_MODES or forward_ad._current_level >= 0
 
 
-def quick_apply(function: type[torch.autograd.Function]) -> Callable[..., torch.Tensor]:
+def quick_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
     """``function.apply`` without its preparation for transforms, which the caller rules out."""
     return getattr(super(torch.autograd.Function, function), "apply", function.apply)
 

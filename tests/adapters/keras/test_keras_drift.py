@@ -15,8 +15,12 @@ X = np.random.default_rng(0).uniform(-2, 2, (1000, 3)).astype("float32")
 Y = np.sin(1.5 * X[:, :1]) + np.cos(X[:, 1:2]) / 2 + X[:, 2:] / 10
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    keras.utils.set_random_seed(0)  # a layer draws its seed when it is made
+
+
 def trained(*parts, x=X, **options):
-    keras.utils.set_random_seed(0)
     model = keras.Sequential([keras.Input((3,)), *parts])
     adapt(model, x)
     model.compile(keras.optimizers.Adam(0.02, **options), "mse")

@@ -63,8 +63,9 @@ def test_adapting_again_keeps_the_function(name, grow):
 def test_a_layer_after_one_that_is_refitted_gets_edges_for_what_will_reach_it():
     model, _ = trained(MODELS["two fused"])
     holed = torch.cat([1.5 * X, torch.tensor([[torch.nan, 0, 0]])])
+    (before := copy.deepcopy(model[0])).gaps[0] = 1
     adapt(model, holed)
-    assert_close(model[1].edges, fit_edges(model[0](holed)), atol=0.05, rtol=0)
+    assert_close(model[1].edges, fit_edges(before(holed)))  # as the refit keeps those outputs
     assert model[0].gaps.any() and not model[1].gaps.any()
 
 

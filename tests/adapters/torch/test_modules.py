@@ -14,6 +14,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from fta_adapters.torch import FTA, TA, FTALinear, fta
 from fta_core import Tiling
+from fta_core._backends.rule import DIRECTION, GRAD, WEIGHT
 
 
 @pytest.fixture(params=["paper", "continuous"])
@@ -176,21 +177,19 @@ def test_copies_and_casts_keep_the_edges(layer):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["forward", "backward", "linear", "linear_backward"])
-def test_opcheck(layer, name):
-    layer(torch.ones(1))  # which registers the operators
+@pytest.mark.parametrize("opened", [[GRAD], [DIRECTION], [DIRECTION, WEIGHT], [WEIGHT, GRAD]])
+@pytest.mark.parametrize("is_product", [False, True])
+def test_opcheck(layer, opened, is_product):
+    layer(torch.ones(1))  # which registers the operator
     rows, layout = layer.spec.table("float32")
+    shapes = (5, 3), (5, 3), (18, 2), (5, 2 if is_product else 18), 2
+    z, direction, weight, grad, bias = (torch.randn(s, requires_grad=True) for s in shapes)
+    if not is_product:
+        opened, weight, bias = [slot for slot in opened if slot != WEIGHT], None, None
+    direction, bias = (None, bias) if opened == [GRAD] else (direction, None)
     table = torch.tensor(rows), layout.ramp, layout.width
-    z, weight, bias = (
-        torch.randn(s, requires_grad="back" not in name) for s in [(5, 3), (18, 2), 2]
-    )
-    arguments = {
-        "forward": (z, *table, "auto"),
-        "backward": (z, torch.randn(5, 18), *table),
-        "linear": (z, weight, bias, *table, "auto", torch.float32),
-        "linear_backward": (z, weight, torch.randn(5, 2), *table, "auto", True),
-    }
-    results = torch.library.opcheck(getattr(torch.ops.fta_core, name).default, arguments[name])
+    arguments = z, direction, weight, grad, bias, *table, opened, "auto", torch.float32
+    results = torch.library.opcheck(torch.ops.fta_core.sum.default, arguments)
     assert set(results.values()) == {"SUCCESS"}
 
 

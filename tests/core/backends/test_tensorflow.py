@@ -28,14 +28,14 @@ from fta_core import (
     overflow,
     tile_position,
 )
-from fta_core._backends.tensorflow import backend
+from fta_core._backends.tensorflow import direct
 from fta_core._kernels.cpu.runtime.launch import NUMPY_HOST
 
 pytestmark = pytest.mark.filterwarnings("default")  # Keras and its backends warn of much they do
 
 X = np.random.default_rng(0).uniform(-1, 1, (48, 3)).astype("float32")
 T, Z = Tiling(-1, 1, 5), tf.constant([[0.13, 0.5]])
-WORTH_A_CALLBACK = backend.WORTH_A_CALLBACK
+WORTH_A_CALLBACK = direct.WORTH_A_CALLBACK
 WEIGHT = tf.random.stateless_normal((10, 2), (0, 0))
 
 
@@ -53,7 +53,7 @@ def launches(monkeypatch):
 
 @pytest.fixture(autouse=True)
 def kernels_for_small_inputs(monkeypatch):
-    monkeypatch.setattr(backend, "WORTH_A_CALLBACK", 0)
+    monkeypatch.setattr(direct, "WORTH_A_CALLBACK", 0)
 
 
 def network():
@@ -73,7 +73,7 @@ def test_fit_runs_each_kernel_once_a_step_unless_xla_compiles(jit_compile, launc
 
 
 def test_a_graph_that_is_known_to_be_small_runs_no_kernel(launches, monkeypatch):
-    monkeypatch.setattr(backend, "WORTH_A_CALLBACK", WORTH_A_CALLBACK)
+    monkeypatch.setattr(direct, "WORTH_A_CALLBACK", WORTH_A_CALLBACK)
     model = network()
 
     def gradients(x):
@@ -90,7 +90,7 @@ def test_a_graph_that_is_known_to_be_small_runs_no_kernel(launches, monkeypatch)
 
 
 def test_a_small_graph_runs_the_kernel_if_it_is_asked_for(launches, monkeypatch):
-    monkeypatch.setattr(backend, "WORTH_A_CALLBACK", WORTH_A_CALLBACK)
+    monkeypatch.setattr(direct, "WORTH_A_CALLBACK", WORTH_A_CALLBACK)
     assert_allclose(tf.function(lambda z: fta(z, T, impl="kernel"))(Z), fta(Z, T, impl="reference"))
     assert launches == ["activate"]
 
@@ -317,13 +317,15 @@ def test_with_a_gpu_a_graph_keeps_half_types_unless_it_is_placed_on_the_cpu(monk
 
 def test_an_eager_call_leaves_a_weight_on_its_gpu():
     weight = types.SimpleNamespace(shape=(10, 2), device="/device:GPU:0")
-    table = backend.TENSORFLOW.table(Spec(T), Z)
-    assert "GPU:0" in backend.TENSORFLOW.linear_kernels(Z, weight, table).reason
+    table = Spec(T).table("float32")
+    assert "GPU:0" in direct.KERNELS.linear_kernels(Z, weight, table).reason
 
 
 def test_a_traced_bound_points_to_tile_position():
     with pytest.raises(TypeError, match="tile_position"):
         tf.function(lambda high: Tiling(0, high), autograph=False)(tf.constant(1.0))
+    with pytest.raises(TypeError, match=r"constant\. For several values of eta"):
+        tf.function(lambda eta: Tiling(0, 1, eta=eta), autograph=False)(tf.constant(1.0))
 
 
 def gradient(f):

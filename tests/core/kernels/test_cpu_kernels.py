@@ -120,7 +120,7 @@ def test_without_numba(python):
             fta(z, t, impl="kernel")
         x = torch.tensor([[0.05, -1.05]], requires_grad=True)
         out = fta(x, t)
-        assert [s.shape for s in out.grad_fn.saved_tensors] == [x.shape]
+        assert [s.shape for s in out.grad_fn.saved_tensors if s is not None] == [x.shape]
         out.mul_(2).sum().backward()
         assert x.grad.tolist() == [[0, 2]]
         """

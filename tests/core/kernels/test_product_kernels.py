@@ -101,7 +101,7 @@ def test_a_new_number_of_outputs_above_four_compiles_nothing():
 
 def test_planes_have_second_derivatives():
     z, tiling = torch.randn(2, 2, 9, dtype=torch.float64, requires_grad=True), Tiling(-1, 1, 3)
-    assert "Planes" in fta(z, tiling, axis=1).grad_fn.name()
+    assert fta(z, tiling, axis=1).grad_fn.call.axis == 1
     assert torch.autograd.gradcheck(lambda z: fta(z, tiling, 1), z, check_batched_grad=True)
     assert torch.autograd.gradgradcheck(lambda z: fta(z, tiling, 1), z)
 

@@ -15,6 +15,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from fta_adapters.torch import FTA, FTALinear
 from fta_core import Tiling, fta, fta_sparse, fta_vjp, overflow
 from fta_core._backends import operations
+from fta_core._backends.rule import GRAD
 from fta_core._backends.torch.backend import TORCH
 
 T = Tiling(-3, 3)
@@ -50,8 +51,9 @@ def test_a_trace_called_on_other_features(layer):
 )
 def test_an_operator_called_with_a_false_table(rows, width):
     FTA(-3, 3)(torch.ones(1))
+    terms = torch.ones(3), None, None, None, None
     with pytest.raises(ValueError, match="does not fit a table"):
-        torch.ops.fta_core.forward(torch.ones(3), torch.ones(rows), 0, width, "auto")
+        torch.ops.fta_core.sum(*terms, torch.ones(rows), 0, width, [GRAD], "auto", torch.float32)
 
 
 @pytest.mark.parametrize("impl", ["auto", "reference"])
@@ -143,7 +145,7 @@ def test_the_environment_can_turn_every_kernel_off(python):
         fta(np.ones(3), model[0].spec)
         with pytest.raises(RuntimeError, match="FTA_IMPL=reference"):
             fta(np.ones(3), model[0].spec, impl="kernel")
-        print("fta_core._kernels.cpu.jit" in sys.modules)
+        print("fta_core._kernels.cpu.runtime.jit" in sys.modules)
     """
     assert python(code, FTA_IMPL="reference") == "False\n"
     python("import fta_core", status=1, FTA_IMPL="off")

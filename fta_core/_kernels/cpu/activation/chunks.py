@@ -25,10 +25,11 @@ class ChunkForm(NamedTuple):
 
     ramp: int
     tiles: int  # that it takes at a time
+    is_directed: bool = False  # whether slopes times a direction take the place of the values
 
     @classmethod
-    def of(cls, layout: Layout, most: int = 3) -> "ChunkForm":
-        return cls(layout.ramp, min(most, layout.width))
+    def of(cls, layout: Layout, is_directed: bool) -> "ChunkForm":
+        return cls(layout.ramp, min(3, layout.width), is_directed)
 
 
 class TableRows(NamedTuple):
@@ -62,6 +63,12 @@ class TableRows(NamedTuple):
         return _reference.Tiles(left, right, self.high, self.eta, self.inverse_eta, chunk_form.ramp)
 
 
+def values_or_tangents(z: Lanes, direction: Lanes | None, tiles: _reference.Tiles) -> Lanes:
+    if direction is None:
+        return _reference.values(simd, z, tiles)
+    return _reference.times_slopes(simd, z, tiles, direction)
+
+
 class Chunk(NamedTuple):
     """In each lane, a few tiles of one input."""
 
@@ -74,6 +81,7 @@ class Chunk(NamedTuple):
     def of(
         cls,
         z: Lanes,
+        direction: Lanes | None,
         number: Lanes,
         table_rows: TableRows,
         table: TableInMemory,
@@ -87,7 +95,7 @@ class Chunk(NamedTuple):
         values, slopes = [], []
         for n in range(chunk_form.tiles):
             tile, is_new = table_rows.tiles(edges[n], edges[n + 1], chunk_form), first + n >= wanted
-            values.append(simd.where(is_new, _reference.values(simd, z, tile), 0))
+            values.append(simd.where(is_new, values_or_tangents(z, direction, tile), 0))
             slope = _reference.times_slopes(simd, z, tile, simd.ones_like(z))
             slopes.append(simd.where(is_new, slope, 0))
         the_rest = table_rows.tiles(edges[-1], simd.zeros_like(z) + math.inf, chunk_form)

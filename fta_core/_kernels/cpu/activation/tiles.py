@@ -34,10 +34,10 @@ def activate(job: Forward, items: Span, form: Form) -> None:
             (job.out + block.start * k).clear(block.size * k)
         for pack in packs(job.inputs, block, form):
             for step in pack.steps(job.inputs, form):
-                values = step.parts(_reference.values(simd, step.z, step.tiles), pack)
+                values = step.parts(step.values(), pack)
                 for n, (first, part) in enumerate(zip(pack.firsts, values, strict=True)):
                     (job.out + ((pack.start + n) * k + first + step.offset)).store(part)
-        for index in each_nan(z, block):  # its first tile is NaN already
+        for index in each_nan(z, block, form):  # its first tile is NaN already
             for tile in loop(k):
                 job.out[index * k + tile] = job.out[index * k]
 
@@ -80,7 +80,7 @@ def list_windows(job: Sparse, items: Span, form: Form) -> None:
         for pack in packs(job.inputs, block, form):
             columns = first_columns(pack, feature, job.features, k)
             for step in pack.steps(job.inputs, form):
-                values = step.parts(_reference.values(simd, step.z, step.tiles), pack)
+                values = step.parts(step.values(), pack)
                 for n, (column, part) in enumerate(zip(columns, values, strict=True)):
                     at = (pack.start + n) * width + step.offset
                     (job.indices + at).store(lanes + (column + step.offset))
@@ -88,11 +88,17 @@ def list_windows(job: Sparse, items: Span, form: Form) -> None:
 
 
 @functools.lru_cache(maxsize=1024)
-def plan(z: Shape, layout: Layout, backward: bool = False, one_gradient: bool = False) -> Plan:
+def plan(
+    z: Shape,
+    layout: Layout,
+    backward: bool = False,
+    one_gradient: bool = False,
+    is_directed: bool = False,
+) -> Plan:
     """With ``one_gradient``, every input reads the same k incoming gradients."""
     k, count, out = layout.k, math.prod(z), tiled_shape(z, layout)
     width = padded_width(layout)
-    form, inputs, numbers = describe(z, layout, width)
+    form, inputs, numbers = describe(z, layout, width, is_directed)
     work = Work(count, count * (width + k / 10), turns=8)
     if not backward:
         numbers["block"] = min(BLOCK, (ZEROED // k // 16 + 1) * 16 if k <= ZEROED // 4 else 4)
@@ -122,6 +128,10 @@ class Activation:
 
     def forward(self, z: Array, table: Table) -> Array:
         return self.host.run(plan(z.shape, table.layout), z=z, rows=table.rows)["out"]
+
+    def tangent(self, z: Array, direction: Array, table: Table) -> Array:
+        call = plan(z.shape, table.layout, is_directed=True)
+        return self.host.run(call, z=z, direction=direction, rows=table.rows)["out"]
 
     def backward(self, z: Array, grad: Array, table: Table) -> Array:
         call = plan(z.shape, table.layout, True)

@@ -12,7 +12,7 @@ from ..language.flow import Span, Variable, blocks, loop, when
 from ..language.memory import Memory
 from ..language.simd import INT32, Lanes
 from ..runtime.jit import Reals
-from .chunks import TableInMemory, TableRows
+from .chunks import TableInMemory, TableRows, values_or_tangents
 
 BLOCK = 256  # inputs whose windows are located at a time
 MOST_TILES = 4  # of one input in a vector: with η = δ, its whole window
@@ -20,6 +20,7 @@ MOST_TILES = 4  # of one input in a vector: with η = δ, its whole window
 
 class Inputs(NamedTuple):
     z: Reals
+    direction: Reals  # like z, for a kernel that is directed
     table: TableInMemory
     width: Lanes  # of a window
 
@@ -32,6 +33,7 @@ class Form(NamedTuple):
     is_one_step: bool  # whether that is all of them
     is_shared: bool  # whether the table has one row
     is_whole: bool  # whether a window has every tile, so that none needs locating
+    is_directed: bool  # whether slopes times a direction take the place of the values
 
 
 def padded_width(layout: Layout) -> int:
@@ -39,11 +41,16 @@ def padded_width(layout: Layout) -> int:
     return min(layout.k, max(layout.width, MOST_TILES))
 
 
-def describe(z: Shape, layout: Layout, width: int) -> tuple[Form, dict[str, Shape], dict[str, int]]:
+def describe(
+    z: Shape, layout: Layout, width: int, is_directed: bool = False
+) -> tuple[Form, dict[str, Shape], dict[str, int]]:
     """For a plan: the form, and the shapes and the numbers of `Inputs`."""
     tiles = min(width, MOST_TILES)
-    form = Form(layout.ramp, tiles, tiles == width, layout.rows == 1, tiles == layout.k)
+    form = Form(
+        layout.ramp, tiles, tiles == width, layout.rows == 1, tiles == layout.k, is_directed
+    )
     shapes = {"z": tuple(z), "rows": table_shape(z, layout)}
+    shapes |= {"direction": tuple(z)} if is_directed else {}
     return form, shapes, {"row_count": layout.rows, "k": layout.k, "width": width}
 
 
@@ -51,9 +58,13 @@ class Step(NamedTuple):
     """A few tiles of each input of a pack, input after input."""
 
     z: Lanes
+    direction: Lanes | None
     tiles: _reference.Tiles
     offset: Lanes  # of those tiles in the windows
     is_new: Lanes  # by lane: the last step goes over some tiles again, so as not to pass the end
+
+    def values(self) -> Lanes:
+        return values_or_tangents(self.z, self.direction, self.tiles)
 
     def parts(self, vector: Lanes, pack: "Pack") -> list[Lanes]:
         """Each input's share of a vector."""
@@ -79,6 +90,9 @@ class Pack(NamedTuple):
             return simd.join([(row + at).load(1).repeat(form.tiles) for row in self.rows])
 
         settings = column(inputs.table.k + EDGES), column(ETA), column(INVERSE_ETA), form.ramp
+        direction = None
+        if form.is_directed:
+            direction = (inputs.direction + self.start).load(self.z.size).repeat(form.tiles)
         lanes = simd.join([simd.arange(form.tiles)] * len(self.rows))
         for wanted in [simd.integer(0)] if form.is_one_step else loop(inputs.width, form.tiles):
             offset = wanted if form.is_one_step else simd.minimum(wanted, inputs.width - form.tiles)
@@ -86,7 +100,9 @@ class Pack(NamedTuple):
                 row + (j + offset + EDGES) for row, j in zip(self.rows, self.firsts, strict=True)
             ]
             tiles = _reference.Tiles(join(edges), join([place + 1 for place in edges]), *settings)
-            yield Step(self.z.repeat(form.tiles), tiles, offset, lanes + offset >= wanted)
+            yield Step(
+                self.z.repeat(form.tiles), direction, tiles, offset, lanes + offset >= wanted
+            )
 
 
 def packs(inputs: Inputs, block: Span, form: Form) -> Iterator[Pack]:
@@ -115,9 +131,9 @@ def packs(inputs: Inputs, block: Span, form: Form) -> Iterator[Pack]:
             yield Pack(block.start + n, (z + n).load(size), starts, own)
 
 
-def each_nan(z: Memory, inputs: Span) -> Iterator[Lanes]:
-    """Over the places of those inputs that are NaN. A NaN activates tiles outside its window."""
-    for some in blocks(inputs, z.lanes):
+def each_nan(z: Memory, inputs: Span, form: Form) -> Iterator[Lanes]:
+    """Over the places of those inputs that are NaN. A NaN has values outside its window."""
+    for some in () if form.is_directed else blocks(inputs, z.lanes):  # it has no slope anywhere
         with when(simd.isnan((z + some.start).load(z.lanes, some.size)).any()):
             for index in loop(some):
                 with when(simd.isnan(z[index])):

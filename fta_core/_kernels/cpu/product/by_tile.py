@@ -6,12 +6,13 @@ docs/internals.md has a worked example.
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ...interface import Wanted
 from ..activation.chunks import Chunk, ChunkForm, TableRows
 from ..language import simd
 from ..language.flow import Span, Variable, as_long_as, blocks, loop, row_parts, when
 from ..language.memory import Memory
 from ..language.simd import INT32, Lanes
-from .gradients import VECTORS, Backward, Stored, any_of, slope_of_output, sum_bias
+from .gradients import VECTORS, Backward, Stored, any_of, runs, slope_of_output
 from .panels import MOST_EXAMPLES, Matrix, Product, RowSum, add_rows, dot, panels, zeros_for
 
 MOST_SORTED_TILES = 256
@@ -22,58 +23,65 @@ class Column(NamedTuple):
     """One feature, in a block of examples."""
 
     z: Memory
+    direction: Memory
     dz: Memory
     examples: Lanes
     grad: Matrix
     weights: Matrix
-    dw: Matrix | None
+    dw: Matrix
     k: Lanes
+    wanted: Wanted
 
 
-def pull_back_sorted(job: Backward, items: Span, chunk_form: ChunkForm, wants_dw: bool) -> None:
+def pull_back_sorted(job: Backward, items: Span, chunk_form: ChunkForm, wanted: Wanted) -> None:
     """A feature at a time, with its examples sorted by tile. An item is a member's feature."""
     product, k = job.product, job.product.table.k
     counts = Memory.on_stack(INT32, MOST_SORTED_TILES * PATTERNS + 1)
     counts.clear(k * PATTERNS + 1)
-    sum_bias(job, items)
     for member, features in row_parts(items, product.features, product.z.lanes):
-        for examples in blocks(product.batch, product.block_examples):
-            grad = product.examples_of(member, job.grad, product.outputs).part(examples.start, 0)
-            for feature, z, dz in _transposed(job, member, examples, features):
-                weights, dw = (
-                    product.weights_of(member, feature, x) for x in (product.weight, job.dw)
+        for run, all_dw in runs(job, member, features, wanted):
+            for examples in blocks(run, product.block_examples):
+                grad = product.examples_of(member, job.grad, product.outputs).part(
+                    examples.start, 0
                 )
-                if wants_dw:
-                    with when(examples.start == 0):
-                        dw.corner.clear(k * product.outputs)
-                column = Column(z, dz, examples.size, grad, weights, dw if wants_dw else None, k)
-                _add_feature(
-                    product, column, TableRows.of(product.table, feature), counts, chunk_form
-                )
+                for n, copies in _transposed(job, member, examples, features, chunk_form, wanted):
+                    feature, dw = features.start + n, all_dw.part(n * k, 0)
+                    if wanted.weight:
+                        with when(examples.start == run.start):
+                            dw.corner.clear(k * product.outputs)
+                    weights = product.weights_of(member, feature, product.weight)
+                    column = Column(*copies, examples.size, grad, weights, dw, k, wanted)
+                    table_rows = TableRows.of(product.table, feature)
+                    _add_feature(product, column, table_rows, counts, chunk_form)
 
 
 def _transposed(
-    job: Backward, member: Lanes, examples: Span, features: Span
-) -> Iterator[tuple[Lanes, Memory, Memory]]:
-    """Over a vector of features, each with contiguous copies of its inputs and their gradient."""
+    job: Backward, member: Lanes, examples: Span, features: Span, form: ChunkForm, wanted: Wanted
+) -> Iterator[tuple[Lanes, tuple[Memory, Memory, Memory]]]:
+    """Over a vector of features, each with contiguous copies of its z, direction and dz."""
     product, lanes = job.product, job.dz.lanes
     stride = MOST_EXAMPLES + lanes  # so that the rows fall in different sets of the cache
-    inputs, sums = (
-        Matrix(Memory.on_stack(job.dz.element, lanes * stride), stride) for _ in range(2)
+    inputs, directions, sums = (
+        Matrix(Memory.on_stack(job.dz.element, lanes * stride), stride) for _ in range(3)
     )
-    z, dz = (
+    z, direction, dz = (
         product.examples_of(member, x, product.features).part(examples.start, features.start)
-        for x in (product.z, job.dz)
+        for x in (product.z, product.direction, job.dz)
     )
-    for block in blocks(examples.size, lanes):
-        counts = [simd.where(block.size > n, features.size, 0) for n in range(lanes)]
-        rows = [z.row(block.start + n).load(lanes, count) for n, count in enumerate(counts)]
-        for n, vector in enumerate(simd.unzip(rows)):
-            (inputs.row(n) + block.start).store(vector)
+    for source, copy in (
+        [(z, inputs), (direction, directions)] if form.is_directed else [(z, inputs)]
+    ):
+        for block in blocks(examples.size, lanes):
+            counts = [simd.where(block.size > n, features.size, 0) for n in range(lanes)]
+            rows = [
+                source.row(block.start + n).load(lanes, count) for n, count in enumerate(counts)
+            ]
+            for n, vector in enumerate(simd.unzip(rows)):
+                (copy.row(n) + block.start).store(vector)
     for feature in loop(features.size):
         sums.row(feature).clear(examples.size)
-        yield features.start + feature, inputs.row(feature), sums.row(feature)
-    for block in blocks(examples.size, lanes):
+        yield feature, (inputs.row(feature), directions.row(feature), sums.row(feature))
+    for block in blocks(examples.size, lanes) if wanted.z else ():
         rows = simd.unzip([(sums.row(n) + block.start).load(lanes) for n in range(lanes)])
         for n, vector in enumerate(rows):
             dz.row(block.start + n).store(vector, simd.where(block.size > n, features.size, 0))
@@ -87,8 +95,9 @@ def _add_feature(
     keys, number, needed = Memory.on_stack(INT32, MOST_EXAMPLES), Variable(0), Variable(1)
     for _ in as_long_as(lambda: number.get() < needed.get()):
         for block in blocks(column.examples, lanes):
-            inputs = (column.z + block.start).load(lanes)
-            chunk = Chunk.of(inputs, number.get(), table_rows, product.table, chunk_form)
+            z, direction = ((x + block.start).load(lanes) for x in (column.z, column.direction))
+            along = direction if chunk_form.is_directed else None
+            chunk = Chunk.of(z, along, number.get(), table_rows, product.table, chunk_form)
             stored.put(block.start, chunk)
             key = chunk.first * 3 ** (3 - chunk_form.tiles)
             for slope in chunk.slopes:
@@ -130,6 +139,7 @@ def _groups(keys: Memory, examples: Lanes, counts: Memory) -> Iterator[tuple[Mem
 def _add_group(column: Column, stored: Stored, members: Memory, size: Lanes) -> None:
     """The group shares its rows, so theirs of the weight's gradient stay in registers."""
     first, slopes = stored.first[members[0]], [slope[members[0]] for slope in stored.slopes]
+    wanted = column.wanted
     # The input of a group with no slope gets no gradient, even if the incoming one is NaN.
     unused = Memory.on_stack(column.dz.element, MOST_EXAMPLES)
     dz = Memory.at(
@@ -137,17 +147,20 @@ def _add_group(column: Column, stored: Stored, members: Memory, size: Lanes) -> 
     )
     for panel in panels(column.grad.stride, column.z, VECTORS):
         start = panel.columns.start
-        for matrix in filter(None, (column.weights, column.dw)):  # the next feature's same row
-            panel.prefetch(matrix.row(first + column.k) + start)
-        outputs_slope = slope_of_output(slopes, column.weights.part(first, start), panel)
+        if wanted.z:
+            panel.prefetch(column.weights.row(first + column.k) + start)  # the next feature's
+            outputs_slope = slope_of_output(slopes, column.weights.part(first, start), panel)
+        if wanted.weight:
+            panel.prefetch(column.dw.row(first + column.k) + start)
         sums = [RowSum(zeros_for(panel, column.z)) for _ in slopes]
         for n in loop(size):
             example = members[n]
             incoming = panel.load(column.grad.row(example) + start)
             for total, value in zip(sums, stored.values, strict=True):
                 total.add(value[example], incoming)
-            dz[example] += dot(outputs_slope, incoming)
-        if column.dw is not None:
+            if wanted.z:
+                dz[example] += dot(outputs_slope, incoming)
+        if wanted.weight:
             places = [column.dw.part(first, start).row(n) for n in range(len(sums))]
             rows = [
                 add_rows(panel.load(p), total.get()) for p, total in zip(places, sums, strict=True)

@@ -61,10 +61,9 @@ def multiply(job: Forward, items: Span, chunk_form: ChunkForm) -> None:
             else:
                 sums.corner.clear(examples.size * sums.stride)
 
-        z = product.examples_of(member, product.z, product.features).part(examples.start, 0)
         for features in blocks(product.features, product.z.lanes):
             weights = product.weights_of(member, features.start, product.weight).part(0, column)
-            for entries, count in _rounds(product, z, examples.size, features, chunk_form):
+            for entries, count in _rounds(product, member, examples, features, chunk_form):
                 _add_round(job, Round(entries, count, features.size, weights, sums), columns)
 
         out = product.examples_of(member, job.out, product.outputs).part(examples.start, column)
@@ -72,7 +71,7 @@ def multiply(job: Forward, items: Span, chunk_form: ChunkForm) -> None:
 
 
 def _rounds(
-    product: Product, z: Matrix, examples: Lanes, features: Span, chunk_form: ChunkForm
+    product: Product, member: Lanes, examples: Span, features: Span, chunk_form: ChunkForm
 ) -> Iterator[tuple[Entries, Lanes]]:
     """The first chunk of every example, then the next of those that have one, and so on."""
     lanes, table = product.z.lanes, product.table
@@ -82,15 +81,20 @@ def _rounds(
 
     values = [per_example(product.z.element) for _ in range(chunk_form.tiles)]
     entries = Entries(Memory.on_stack(INT32, MOST_EXAMPLES), per_example(INT32), values)
-    waiting, count, number = Memory.on_stack(INT32, MOST_EXAMPLES), Variable(examples), Variable(0)
+    waiting, count, number = (
+        Memory.on_stack(INT32, MOST_EXAMPLES),
+        Variable(examples.size),
+        Variable(0),
+    )
     table_rows = TableRows.of(table, features.start, lanes)
     for _ in as_long_as(lambda: count.get() > 0):
         done = count.get()
         count.set(0)
         for entry in loop(done):
             example = simd.where(number.get() == 0, entry, waiting[entry])
-            inputs = (z.row(example) + features.start).load(lanes, features.size)
-            chunk = Chunk.of(inputs, number.get(), table_rows, table, chunk_form)
+            at = product.inputs_of(member, examples.start + example, features)
+            z, direction = product.load(at, chunk_form.is_directed)
+            chunk = Chunk.of(z, direction, number.get(), table_rows, table, chunk_form)
             entries.examples[entry] = waiting[count.get()] = example
             entries.rows.row(entry).store(chunk.first + simd.arange(lanes) * table.k)
             for matrix, vector in zip(entries.values, chunk.values, strict=True):

@@ -6,7 +6,8 @@ Threads divide the features, so no sum is shared, and no result depends on the t
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..activation.chunks import Chunk, ChunkForm, TableInMemory, TableRows
+from ...interface import Wanted
+from ..activation.chunks import Chunk, ChunkForm, TableRows
 from ..language import simd
 from ..language.flow import Span, Variable, as_long_as, blocks, loop, row_parts, when
 from ..language.memory import VECTOR, Memory
@@ -22,8 +23,8 @@ class Backward(NamedTuple):
     grad: Reals
     dz: Reals
     dw: Reals
-    db: Reals
-    bias_rows: Lanes  # of the incoming gradient, or −1 if the bias needs no gradient
+    partial_dw: Reals  # if the batch has several runs
+    run: Lanes  # examples
 
 
 class Stored(NamedTuple):
@@ -46,14 +47,25 @@ class Stored(NamedTuple):
             (memory + at).store(vector)
 
 
-def sum_bias(job: Backward, items: Span) -> None:
-    lanes, grad = job.grad.lanes, Matrix(job.grad, job.product.outputs)
-    with when((items.start == 0) & (job.bias_rows >= 0)):
-        for columns in blocks(job.product.outputs, lanes):
-            total = Variable(job.grad.zeros(lanes))
-            for example in loop(job.bias_rows):
-                total.add((grad.row(example) + columns.start).load(lanes, columns.size))
-            (job.db + columns.start).store(total.get(), columns.size)
+def runs(
+    job: Backward, member: Lanes, features: Span, wanted: Wanted
+) -> Iterator[tuple[Span, Matrix]]:
+    """Over runs of examples, each with the rows to clear and then sum its part of dw in.
+
+    One running sum over a long batch would round away its later terms, so each run has its own.
+    """
+    product, lanes = job.product, job.dw.lanes
+    dw, partial = (product.weights_of(member, features.start, x) for x in (job.dw, job.partial_dw))
+    for start in loop(product.batch + (product.batch == 0), job.run):  # no examples is one run
+        is_first = start == 0
+        corner = simd.where(is_first, dw.corner.address(), partial.corner.address())
+        own = Matrix(Memory.at(corner, job.dw.element), dw.stride)
+        yield Span(start, simd.minimum(product.batch - start, job.run)), own
+        if wanted.weight:
+            with when(~is_first):
+                for part in blocks(features.size * product.table.k * product.outputs, lanes):
+                    pair = [(x.corner + part.start).load(lanes, part.size) for x in (dw, partial)]
+                    (dw.corner + part.start).store(simd.total(pair), part.size)
 
 
 def slope_of_output(slopes: list[Lanes], weights: Matrix, panel: Panel) -> Row:
@@ -77,50 +89,46 @@ class Visit(NamedTuple):
     features: Lanes  # how many there are
     grad: Memory  # the example's row
     weights: Matrix
-    dw: Matrix | None
+    dw: Matrix
 
 
-def pull_back(job: Backward, items: Span, chunk_form: ChunkForm, wants_dw: bool) -> None:
+def pull_back(job: Backward, items: Span, chunk_form: ChunkForm, wanted: Wanted) -> None:
     """For small batches. An item is one feature of one member."""
     product, table, lanes = job.product, job.product.table, job.dz.lanes
     stored, sums = Stored.empty(job.dz, chunk_form, lanes), Memory.on_stack(job.dz.element, lanes)
-    sum_bias(job, items)
     for member, features in row_parts(items, product.features, product.block_features):
-        weights, dw = (
-            product.weights_of(member, features.start, x) for x in (product.weight, job.dw)
-        )
+        weights = product.weights_of(member, features.start, product.weight)
         table_rows = TableRows.of(table, features.start, lanes)
-        if wants_dw:
-            dw.corner.clear(features.size * table.k * product.outputs)
-        for example in loop(product.batch):
-            grad = product.examples_of(member, job.grad, product.outputs).row(example)
-            visit = Visit(features.size, grad, weights, dw if wants_dw else None)
-            at, dz = product.inputs_of(member, example, features), Variable(sums.zeros(lanes))
-            for chunk, is_live in _rounds(
-                product.z + at.start, at.size, table_rows, table, chunk_form
-            ):
-                rows = chunk.first + simd.arange(lanes) * table.k
-                stored.put(0, chunk._replace(first=simd.where(is_live, rows + 1, 0)))
-                sums.store(sums.zeros(lanes))
-                _add_example(stored, visit, sums)
-                dz.add(simd.where(any_of(chunk.slopes), sums.load(lanes), 0))
-            (job.dz + at.start).store(dz.get(), at.size)
+        for examples, dw in runs(job, member, features, wanted):
+            if wanted.weight:
+                dw.corner.clear(features.size * table.k * product.outputs)
+            for example in loop(examples):
+                grad = product.examples_of(member, job.grad, product.outputs).row(example)
+                at, dz = product.inputs_of(member, example, features), Variable(sums.zeros(lanes))
+                for chunk, is_live in _rounds(product, at, table_rows, chunk_form):
+                    rows = chunk.first + simd.arange(lanes) * table.k
+                    stored.put(0, chunk._replace(first=simd.where(is_live, rows + 1, 0)))
+                    sums.store(sums.zeros(lanes))
+                    _add_example(stored, Visit(features.size, grad, weights, dw), sums, wanted)
+                    dz.add(simd.where(any_of(chunk.slopes), sums.load(lanes), 0))
+                if wanted.z:
+                    (job.dz + at.start).store(dz.get(), at.size)
 
 
 def _rounds(
-    inputs: Memory, count: Lanes, table_rows: TableRows, table: TableInMemory, chunk_form: ChunkForm
+    product: Product, inputs: Span, table_rows: TableRows, chunk_form: ChunkForm
 ) -> Iterator[tuple[Chunk, Lanes]]:
     """Over the chunks of up to a vector of inputs, each with the lanes that take part in it."""
-    z, number = inputs.load(inputs.lanes, count), Variable(0)
-    is_live = Variable(simd.arange(inputs.lanes) < count)
+    (z, direction), number = product.load(inputs, chunk_form.is_directed), Variable(0)
+    is_live = Variable(simd.arange(z.size) < inputs.size)
     for _ in as_long_as(lambda: is_live.get().any()):
-        chunk = Chunk.of(z, number.get(), table_rows, table, chunk_form)
+        chunk = Chunk.of(z, direction, number.get(), table_rows, product.table, chunk_form)
         yield chunk, is_live.get()
         is_live.set(is_live.get() & chunk.goes_on)
         number.add(1)
 
 
-def _add_example(stored: Stored, visit: Visit, sums: Memory) -> None:
+def _add_example(stored: Stored, visit: Visit, sums: Memory, wanted: Wanted) -> None:
     """``stored.first`` is one more than each feature's row of the weight, or 0 if it has none."""
     features, grad, weights, dw = visit
     for panel in panels(weights.stride, grad, VECTORS):
@@ -128,11 +136,12 @@ def _add_example(stored: Stored, visit: Visit, sums: Memory) -> None:
         for feature in loop(features):
             corner = stored.first[feature] - 1, panel.columns.start
             with when(corner[0] >= 0):
-                slopes = [slope[feature] for slope in stored.slopes]
-                outputs_slope = slope_of_output(slopes, weights.part(*corner), panel)
-                sums[feature] += dot(outputs_slope, incoming)
-                if dw is not None:
-                    places = [dw.part(*corner).row(n) for n in range(len(slopes))]
+                if wanted.z:
+                    slopes = [slope[feature] for slope in stored.slopes]
+                    outputs_slope = slope_of_output(slopes, weights.part(*corner), panel)
+                    sums[feature] += dot(outputs_slope, incoming)
+                if wanted.weight:
+                    places = [dw.part(*corner).row(n) for n in range(len(stored.values))]
                     rows = [panel.load(place) for place in places]  # before any store overlaps one
                     for place, row, value in zip(places, rows, stored.values, strict=True):
                         panel.store(place, times_plus(value[feature], incoming, row))

@@ -21,6 +21,7 @@ from .rows import gradient_rows
 
 BLOCK_COLUMNS = 128  # of the output, which one search for the tiles serves
 NARROW_BYTES = 1 << 14  # of a narrow weight at a time, so that it stays in the L1 cache
+SHORTEST_RUN = 4096  # examples whose part of the weight's gradient is one running sum
 ZEROED_BYTES = 1 << 17  # of the weight's gradient at a time, so that it stays in the L2 cache
 
 
@@ -29,17 +30,21 @@ class _Sizes(NamedTuple):
 
     inputs: dict[str, Shape]
     layout: Layout
+    is_directed: bool
     members: int
     batch: int
     features: int
     outputs: int
 
     @classmethod
-    def of(cls, z: Shape, weight: Shape, layout: Layout) -> "_Sizes":
+    def of(cls, z: Shape, weight: Shape, layout: Layout, is_directed: bool) -> "_Sizes":
         ensemble, rows = z[:-2] if len(weight) > 2 else (), table_shape(z, layout)
         inputs = {"z": tuple(z), "weight": (*ensemble, z[-1] * layout.k, weight[-1]), "rows": rows}
+        if weight != inputs["weight"]:  # also where no kernel is to read it
+            raise ValueError(f"weight must have shape {inputs['weight']}, got {tuple(weight)}")
+        inputs |= {"direction": tuple(z)} if is_directed else {}
         batch = z[-2] if ensemble else math.prod(z[:-1])
-        return cls(inputs, layout, math.prod(ensemble), batch, z[-1], weight[-1])
+        return cls(inputs, layout, is_directed, math.prod(ensemble), batch, z[-1], weight[-1])
 
     @property
     def out(self) -> Shape:
@@ -79,7 +84,7 @@ class _Sizes(NamedTuple):
 
     @property
     def form(self) -> Form:
-        return describe(self.inputs["z"], self.layout, self.width)[0]
+        return describe(self.inputs["z"], self.layout, self.width, self.is_directed)[0]
 
     def padded(self, columns: int) -> int:
         """The width of the panels that hold this many columns."""
@@ -98,13 +103,15 @@ class _Sizes(NamedTuple):
 
 
 @functools.lru_cache(maxsize=1024)
-def plan_forward(z: Shape, weight: Shape, layout: Layout, has_bias: bool) -> Plan:
-    sizes = _Sizes.of(z, weight, layout)
+def plan_forward(
+    z: Shape, weight: Shape, layout: Layout, has_bias: bool, is_directed: bool
+) -> Plan:
+    sizes = _Sizes.of(z, weight, layout, is_directed)
     if sizes.are_narrow:
         kernel = compiled(narrow.multiply_narrow, layout.dtype, sizes.form, sizes.outputs)
         numbers = sizes.numbers(MOST_EXAMPLES, sizes.narrow_features)
     else:
-        kernel = compiled(forward.multiply, layout.dtype, ChunkForm.of(layout))
+        kernel = compiled(forward.multiply, layout.dtype, ChunkForm.of(layout, is_directed))
         numbers = _blocks_of_panels(sizes)
     numbers["bias_size"] = has_bias * sizes.outputs
     inputs = sizes.inputs | ({"bias": (sizes.outputs,)} if has_bias else {})
@@ -131,28 +138,37 @@ def _blocks_of_panels(sizes: _Sizes) -> dict[str, int]:
 
 
 @functools.lru_cache(maxsize=1024)
-def plan_backward(z: Shape, weight: Shape, layout: Layout, wanted: Wanted) -> Plan:
-    sizes, wants_dw = _Sizes.of(z, weight, layout), wanted.weight and not wanted.sparse
-    outputs, items = {"dz": tuple(z)}, sizes.members * sizes.features
-    if wants_dw:
-        outputs["dw"] = sizes.inputs["weight"]
-    if wanted.bias:
-        outputs["db"] = (sizes.outputs,)
+def plan_backward(
+    z: Shape, weight: Shape, layout: Layout, wanted: Wanted, is_directed: bool
+) -> Plan:
+    sizes = _Sizes.of(z, weight, layout, is_directed)
+    inputs, items = sizes.inputs | {"grad": sizes.out}, sizes.members * sizes.features
+    run = max(SHORTEST_RUN, math.isqrt(sizes.batch))
+    # The sparse kernels have only one running sum, so a long batch goes by way of the dense one.
+    wanted = Wanted(wanted.z, wanted.weight and (sizes.batch > run or not wanted.sparse))
+    outputs = {"dz": tuple(z)} if wanted.z else {}
+    if wanted.weight:
+        outputs |= dict.fromkeys(
+            ["dw", "partial_dw"] if sizes.batch > run else ["dw"], inputs["weight"]
+        )
+    if not wanted.z:
+        del inputs["weight"]
     if sizes.are_narrow:
-        constants = sizes.form, sizes.outputs, wants_dw
+        constants = sizes.form, sizes.outputs, wanted
         kernel = compiled(narrow.pull_back_narrow, layout.dtype, *constants)
         features, turns = sizes.narrow_features, 1
     else:
-        kernel = compiled(_backward_on_panels(sizes), layout.dtype, ChunkForm.of(layout), wants_dw)
+        form = ChunkForm.of(layout, is_directed)
+        kernel = compiled(_backward_on_panels(sizes), layout.dtype, form, wanted)
         features = max(1, min(ZEROED_BYTES // sizes.bytes_per_feature, sizes.lanes))
         turns = max(1, min(items // 64, sizes.batch // 4, 4))
-    numbers = sizes.numbers(MOST_EXAMPLES, features)
-    numbers["bias_rows"] = sizes.members * sizes.batch if wanted.bias else -1
-    zeroing = wants_dw * math.prod(sizes.inputs["weight"])
+    zeroing = wanted.weight * math.prod(sizes.inputs["weight"])
     work = Work(items, 2 * sizes.nanoseconds + zeroing / 10, turns)
     if sizes.are_narrow and items < 8:  # threads would lose more on sharing dz than they gain
         work = work._replace(nanoseconds=0)
-    return Plan(kernel, sizes.inputs | {"grad": sizes.out}, outputs, work, numbers)
+    return Plan(
+        kernel, inputs, outputs, work, sizes.numbers(MOST_EXAMPLES, features) | {"run": run}
+    )
 
 
 def _backward_on_panels(sizes: _Sizes) -> Callable[..., None]:
@@ -168,17 +184,28 @@ class Linear:
     def __init__(self, host: Host) -> None:
         self.host = host
 
-    def forward(self, z: Array, weight: Array, bias: Array | None, table: Table) -> Array:
-        plan = plan_forward(z.shape, weight.shape, table.layout, bias is not None)
-        return self.host.run(plan, z=z, weight=weight, bias=bias, rows=table.rows)["out"]
+    def forward(
+        self, z: Array, weight: Array, bias: Array, table: Table, direction: Array = None
+    ) -> Array:
+        plan = plan_forward(
+            z.shape, weight.shape, table.layout, bias is not None, direction is not None
+        )
+        return self.host.run(
+            plan, z=z, direction=direction, weight=weight, bias=bias, rows=table.rows
+        )["out"]
 
     def backward(
-        self, z: Array, weight: Array, grad: Array, table: Table, wanted: Wanted
-    ) -> Gradients:
-        plan = plan_backward(z.shape, weight.shape, table.layout, wanted)
-        found = self.host.run(plan, z=z, weight=weight, grad=grad, rows=table.rows)
-        if wanted.bias and not plan.work.items:  # an empty ensemble, so the kernel did nothing
-            found["db"][...] = 0
-        if wanted.weight and wanted.sparse:
-            found["dw"] = gradient_rows(self.host, z, grad, table, weight.shape[-1])
-        return Gradients(found["dz"], found.get("dw"), found.get("db"))
+        self, z: Array, weight: Array, grad: Array, table: Table, wanted: Wanted,
+        direction: Array = None,
+    ) -> Gradients:  # fmt: skip
+        plan = plan_backward(z.shape, weight.shape, table.layout, wanted, direction is not None)
+        found = {}
+        if plan.outputs:
+            found = self.host.run(
+                plan, z=z, direction=direction, weight=weight, grad=grad, rows=table.rows
+            )
+        if wanted.sparse:
+            found["dw"] = gradient_rows(
+                self.host, z, grad, table, weight.shape[-1], found.get("dw")
+            )
+        return Gradients(found.get("dz"), found.get("dw"))

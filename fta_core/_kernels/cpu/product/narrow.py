@@ -6,13 +6,14 @@ The weights of an input's window of tiles are adjacent in memory, so one vector 
 from collections.abc import Iterator
 
 from .... import _reference
+from ...interface import Wanted
 from ..activation.windows import Form, Inputs, Pack, Step, each_nan, packs
 from ..language import simd
 from ..language.flow import Span, Variable, blocks, loop, row_parts
 from ..language.memory import Memory
 from ..language.simd import Lanes
 from .forward import Forward
-from .gradients import Backward, sum_bias
+from .gradients import Backward, runs
 from .panels import Matrix, copy_rows
 
 MOST_OUTPUTS = 4
@@ -46,34 +47,33 @@ def _weighted_sum(inputs: Inputs, span: Span, weights: Memory, form: Form, outpu
     return simd.total([total.get().pick(range(n, n + outputs)) for n in range(0, size, outputs)])
 
 
-def pull_back_narrow(job: Backward, items: Span, form: Form, outputs: int, wants_dw: bool) -> None:
+def pull_back_narrow(job: Backward, items: Span, form: Form, outputs: int, wanted: Wanted) -> None:
     """An item is one feature of one member."""
     product, k = job.product, job.product.table.k
-    sum_bias(job, items)
     for member, features in row_parts(items, product.features, product.block_features):
-        weights, dw = (
-            product.weights_of(member, features.start, x).corner for x in (product.weight, job.dw)
-        )
-        if wants_dw:
-            dw.clear(features.size * k * outputs)
-        for example, dz in _examples_with_room(job, member, features):
-            grad = product.examples_of(member, job.grad, product.outputs).row(example)
-            incoming = grad.load(outputs).pick([*range(outputs)] * form.tiles)
-            inputs = product.inputs_of(member, example, features)
-            for pack in packs(product.inputs, inputs, form):
-                total = Variable(simd.zeros_like(pack.z))
-                for step in pack.steps(product.inputs, form):
-                    starts = _starts(pack, step, inputs, k, outputs)
-                    total.add(_through_slopes(step, [weights + n for n in starts], incoming))
-                    if wants_dw:
-                        _add_outer([dw + n for n in starts], _values(pack, step, outputs), incoming)
-                (dz + (pack.start - inputs.start)).store(total.get())
-            if wants_dw:
-                _spread_nan(product.z, inputs, dw, k * outputs)
+        weights = product.weights_of(member, features.start, product.weight).corner
+        for run, (dw, _) in runs(job, member, features, wanted):
+            if wanted.weight:
+                dw.clear(features.size * k * outputs)
+            for example, dz in _examples_with_room(job, member, run, features, wanted):
+                grad = product.examples_of(member, job.grad, product.outputs).row(example)
+                incoming = grad.load(outputs).pick([*range(outputs)] * form.tiles)
+                inputs = product.inputs_of(member, example, features)
+                for pack in packs(product.inputs, inputs, form):
+                    total = Variable(simd.zeros_like(pack.z))
+                    for step in pack.steps(product.inputs, form):
+                        at = _starts(pack, step, inputs, k, outputs)
+                        if wanted.z:
+                            total.add(_through_slopes(step, [weights + n for n in at], incoming))
+                        if wanted.weight:
+                            _add_outer([dw + n for n in at], _values(pack, step, outputs), incoming)
+                    (dz + (pack.start - inputs.start)).store(total.get())
+                if wanted.weight:
+                    _spread_nan(product.z, inputs, dw, k * outputs, form)
 
 
 def _examples_with_room(
-    job: Backward, member: Lanes, features: Span
+    job: Backward, member: Lanes, run: Span, features: Span, wanted: Wanted
 ) -> Iterator[tuple[Lanes, Memory]]:
     """Over the examples, each with room for these features' part of dz.
 
@@ -81,11 +81,12 @@ def _examples_with_room(
     """
     room = Matrix(Memory.on_stack(job.dz.element, HELD_BACK), features.size)
     dz = job.product.examples_of(member, job.dz, job.product.features)
-    for examples in blocks(job.product.batch, simd.integer(HELD_BACK) // features.size):
+    for examples in blocks(run, simd.integer(HELD_BACK) // features.size):
         for n in loop(examples.size):
             yield examples.start + n, room.row(n)
-        target = dz.part(examples.start, features.start)
-        copy_rows(room, target, examples.size, features.size, pad=False)
+        if wanted.z:
+            target = dz.part(examples.start, features.start)
+            copy_rows(room, target, examples.size, features.size, pad=False)
 
 
 def _starts(pack: Pack, step: Step, span: Span, k: Lanes, outputs: int) -> list[Lanes]:
@@ -96,7 +97,7 @@ def _starts(pack: Pack, step: Step, span: Span, k: Lanes, outputs: int) -> list[
 
 def _values(pack: Pack, step: Step, outputs: int) -> list[Lanes]:
     """For each input, the value of the tile that each of its weights belongs to."""
-    values = simd.where(step.is_new, _reference.values(simd, step.z, step.tiles), 0)
+    values = simd.where(step.is_new, step.values(), 0)
     return [part.repeat(outputs) for part in step.parts(values, pack)]
 
 
@@ -112,8 +113,8 @@ def _add_outer(windows: list[Memory], values: list[Lanes], incoming: Lanes) -> N
         window.store(simd.multiply_add(value, incoming, window.load(incoming.size)))
 
 
-def _spread_nan(z: Memory, inputs: Span, dw: Memory, per_feature: Lanes) -> None:
+def _spread_nan(z: Memory, inputs: Span, dw: Memory, per_feature: Lanes, form: Form) -> None:
     """A NaN among one example's inputs fills all of its feature's rows."""
-    for index in each_nan(z, inputs):
+    for index in each_nan(z, inputs, form):
         for place in loop(Span((index - inputs.start) * per_feature, per_feature)):
             dw[place] = z[index]

@@ -20,6 +20,7 @@ class Product(NamedTuple):
     """z is ``(members, batch, features)``, and the weight ``(members, features·k, outputs)``."""
 
     z: Reals
+    direction: Reals  # like z, for a kernel that is directed
     weight: Reals
     table: TableInMemory
     width: Lanes  # of a window of tiles
@@ -31,12 +32,19 @@ class Product(NamedTuple):
 
     @property
     def inputs(self) -> Inputs:
-        return Inputs(self.z, self.table, self.width)
+        return Inputs(self.z, self.direction, self.table, self.width)
 
     def inputs_of(self, member: Lanes, example: Lanes, features: Span) -> Span:
         """The places in z of some features of one example."""
         row = member * self.batch + example
         return Span(row * self.features + features.start, features.size)
+
+    def load(self, inputs: Span, is_directed: bool) -> tuple[Lanes, Lanes | None]:
+        """Up to a vector of inputs, and their directions."""
+        z = (self.z + inputs.start).load(self.z.lanes, inputs.size)
+        if not is_directed:
+            return z, None
+        return z, (self.direction + inputs.start).load(self.z.lanes, inputs.size)
 
     def weights_of(self, member: Lanes, feature: Lanes, like_weight: Memory) -> "Matrix":
         """The rows from this feature's on, in the weight or in its gradient."""

@@ -38,7 +38,7 @@ def _active_tiles(
     search: Search, feature: Lanes, chunk_form: ChunkForm
 ) -> Iterator[tuple[Lanes, ...]]:
     """Over a feature's tiles that are not 0: the example, the tile and its value."""
-    (z, table, width), table_rows = search.inputs, TableRows.of(search.inputs.table, feature)
+    (z, _, table, width), table_rows = search.inputs, TableRows.of(search.inputs.table, feature)
     edges = table.rows + table_rows.edges
     for example in loop(search.batch):
         x = z[example * search.features + feature]
@@ -114,7 +114,10 @@ def _plan(z: Shape, layout: Layout, room: int, outputs: int | None = None) -> Pl
     return Plan(kernel, inputs, {"values": (room, outputs)}, work, numbers | {"outputs": outputs})
 
 
-def gradient_rows(host: Host, z: Array, grad: Array, table: Table, outputs: int) -> Rows:
+def gradient_rows(
+    host: Host, z: Array, grad: Array, table: Table, outputs: int, dense: Array
+) -> Rows:
+    """The values are taken from the ``dense`` gradient if there is one."""
     rows, layout = table
     room, count = -1, min(z.shape[-1] * layout.k, math.prod(z.shape) * layout.width)
     while count > room:  # only a NaN, which fills every tile, can make it go round again
@@ -122,5 +125,7 @@ def gradient_rows(host: Host, z: Array, grad: Array, table: Table, outputs: int)
         found = host.run(_plan(z.shape, layout, room), z=z, rows=rows)
         count = int(found["starts"][-1])
     found["indices"] = found["indices"][:count]
+    if dense is not None:
+        return Rows(found["indices"], dense[found["indices"]])
     filled = host.run(_plan(z.shape, layout, count, outputs), z=z, grad=grad, rows=rows, **found)
     return Rows(found["indices"], filled["values"])
