@@ -63,7 +63,7 @@ def overflow(xp: Namespace, z: Array, low: Array, high: Array) -> Array:
     """How far ``z`` lies below ``low`` and above ``high``, on a new last axis."""
     inside = xp.where(xp.isnan(z), math.nan, xp.zeros_like(z))
     sides = xp.where(z < low, low - z, inside), xp.where(z > high, z - high, inside)
-    return xp.stack(sides, axis=z.ndim)  # torch 2.9 mistakes −1 for a DTensor
+    return xp.concat([x[..., None] for x in sides], axis=-1)  # torch 2.9 mis-stacks a DTensor
 
 
 def position(xp: Namespace, z: Array, left: Array, right: Array, tile: Array, gap: Array) -> Array:

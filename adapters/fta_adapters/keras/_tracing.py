@@ -26,7 +26,8 @@ def is_traced(x: Tensor) -> bool:
 
 def is_in_foreign_graph(x: Tensor) -> bool:
     """Whether x is in a tf.data pipeline, while Keras runs on another backend."""
-    return keras.backend.backend() != "tensorflow" and _is_in_tensorflow_graph(x)
+    # The backend's own tensors come first, as torch's compiler cannot trace a call of TensorFlow.
+    return not keras.ops.is_tensor(x) and _is_in_tensorflow_graph(x)
 
 
 def eagerly() -> contextlib.AbstractContextManager[object]:

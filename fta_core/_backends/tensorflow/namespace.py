@@ -28,6 +28,7 @@ xp = SimpleNamespace(
     any=tf.reduce_any,
     astype=tf.cast,
     broadcast_to=tf.broadcast_to,
+    concat=tf.concat,
     float32=tf.float32,
     float64=tf.float64,
     int32=tf.int32,

@@ -1,7 +1,6 @@
 import copy
 import io
 import pickle
-import sys
 
 import pytest
 import torch
@@ -94,8 +93,8 @@ TRANSFORMS = {
 @pytest.mark.parametrize("compiled", [False, True])
 @pytest.mark.parametrize("name", TRANSFORMS)
 def test_function_transforms(layer, name, compiled):
-    if compiled and name.startswith("vmap") and "tensordict" in sys.modules:
-        skip_before("torch", "2.13", "tensordict's vmap may not compile around any module")
+    if compiled and name.startswith("vmap"):
+        skip_before("torch", "2.13", "vmap may not compile around any module")
     z, f = torch.randn(2, 3), TRANSFORMS[name](layer)
     f = torch.compile(f, fullgraph=True, backend="aot_eager") if compiled else f
     assert_close(f(z), TRANSFORMS[name](reference(layer))(z))
