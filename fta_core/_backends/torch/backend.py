@@ -118,7 +118,7 @@ class TorchBackend(Bound, Backend):
     def floating(self, z: Array, name: str = "z") -> Tensor:
         z = z if isinstance(z, Tensor) else z.value  # a Keras variable
         dtype = z.dtype
-        if dtype is torch.float16 and not torch.compiler.is_compiling() and z.is_neg():
+        if dtype is torch.float16 and not modes.is_compiling() and z.is_neg():
             return z.resolve_neg()  # torch loses the sign when it widens such a view
         return z if dtype in WORKING_TYPE else Backend.floating(self, z, name)
 

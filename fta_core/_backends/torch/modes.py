@@ -63,6 +63,7 @@ def _when_watched() -> Way:
 
 
 is_in_dynamo = torch.compiler.is_dynamo_compiling
+may_have_tangents = private.tensors_may_have_tangents
 
 
 def is_watched(z: Tensor) -> bool:

@@ -125,7 +125,7 @@ class _Sum(torch.autograd.Function):
         ctx.call = inputs[-1]
         ctx.save_for_backward(*inputs[:4])
         ctx.set_materialize_grads(False)
-        if not ctx.call.is_eager or private.tensors_may_have_tangents():
+        if not ctx.call.is_eager or modes.may_have_tangents():
             ctx.save_for_forward(*inputs[:4])
 
     @staticmethod
