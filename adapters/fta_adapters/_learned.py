@@ -13,7 +13,7 @@ Tensor = Any  # of the framework
 Writes = list[tuple[Tensor, np.ndarray]]  # each tensor, and the numbers that it is to get
 
 # Running averages of the gradient, in Keras and in torch. On new ground they start from 0, so that
-# the tile learns fast. Any other state may be unable to, as Rprop's step size is.
+# the tile learns fast. Other state is copied, since a 0 would stop Rprop and make Ftrl NaN.
 AVERAGES = {"momentum", "velocity", "velocity_hat", "norm", "average_gradient"}
 AVERAGES |= {"momentum_buffer", "exp_avg", "exp_avg_sq", "max_exp_avg_sq", "exp_inf"}
 AVERAGES |= {"square_avg", "grad_avg"}

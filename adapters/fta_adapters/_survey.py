@@ -63,13 +63,11 @@ class Survey:
 
     def adapt(self, names: list[str], how: Fitting, input_dtype: object = None) -> None:
         """One pass per layer, since its inputs depend on the edges of the layers before it."""
-        for (
-            name
-        ) in names:  # a layer's outputs may come back to it, so it uses any edges that it has
+        # A layer's outputs may come back to it as inputs, so it runs on any edges that it has.
+        for name in names:
             state = self.layers[name]._read()
-            self.trials[name] = (
-                _state.without_bounds(state) if state.edges_or_bounds is None else state
-            )
+            has_edges = state.edges_or_bounds is not None
+            self.trials[name] = state if has_edges else _state.without_bounds(state)
         if len(names) > 1:
             in_order = dict.fromkeys(name for name, *_ in self._calls())
             if not (names := [name for name in in_order if name in names]):

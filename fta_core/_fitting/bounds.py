@@ -32,7 +32,7 @@ def kept_range(
     """The central ``coverage`` of these finite values. With None, all of them but wild ones."""
     if coverage is not None:
         return central_range(values, extremes, coverage)
-    # Even among few values, the least and the greatest cannot vouch for themselves.
+    # The centre leaves out the least and the greatest, or a small sample could have none wild.
     central = min(CENTRAL, 1 - 3 / values.size) if values.size >= FEWEST else CENTRAL
     low, high = _quantiles(values, extremes, central)
     if _inside_fence(np.array(extremes), low, high).all():

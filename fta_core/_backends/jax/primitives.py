@@ -166,17 +166,15 @@ def _batch(operands: Arrays, dims: Sequence[int | None], *, call: Call) -> tuple
     moved = [jnp.moveaxis(x, dim, 0) if dim else x for x, dim in zip(operands, dims, strict=True)]
     is_batched = [dim is not None for dim in rule.with_none(call.present, dims)]
     terms = rule.with_none(call.present, moved)
-    return rule.batched(jnp, call.derivative, terms, call.opened, is_batched), (0,) * len(
-        call.opened
-    )
+    found = rule.batched(jnp, call.derivative, terms, call.opened, is_batched)
+    return found, (0,) * len(found)
 
 
 def _differentiate(operands: Arrays, changes: Arrays, *, call: Call) -> tuple[Arrays, Arrays]:
     changes = [None if isinstance(x, ad.Zero) else x for x in changes]
     moving, changes = rule.without_none(rule.with_none(call.present, changes))
-    return _sum.bind(*operands, call=call), _tangent.bind(
-        *operands, *changes, call=call, moving=moving
-    )
+    outputs = _sum.bind(*operands, call=call)
+    return outputs, _tangent.bind(*operands, *changes, call=call, moving=moving)
 
 
 def _expand(*operands: Array, call: Call, moving: Slots) -> Arrays:

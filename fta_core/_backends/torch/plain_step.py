@@ -1,4 +1,4 @@
-"""A shortcut through `sums` for the plain training step, which speeds up a small layer."""
+"""A shortcut around `sums` for the plain training step, which speeds up a small layer."""
 
 import torch
 from torch import Tensor
@@ -31,11 +31,8 @@ class _Step(torch.autograd.Function):
         (z, weight), table = ctx.saved_tensors, ctx.table
         of_z, of_weight, of_bias, _, _ = ctx.needs_input_grad
         if modes.way_for(z, weight, grad) is not modes.DIRECT:
-            call, terms = (
-                sums.Call((rule.GRAD,), table, "auto", grad.dtype),
-                (z, None, weight, None),
-            )
-            needed = of_z, False, of_weight, False
+            call = sums.Call((rule.GRAD,), table, "auto", grad.dtype)
+            terms, needed = (z, None, weight, None), (of_z, False, of_weight, False)
             dz, _, dw, _ = rule.gradients(call.derivative, terms, call.opened, [grad], needed)
         elif weight is None:
             dz, dw = KERNELS.backward(z, grad, table, "auto"), None

@@ -86,9 +86,9 @@ def _compute(terms: Terms, call: Call, bias: Tensor | None) -> Sequence[Tensor]:
     z, direction, weight, grad = terms
     if call.axis is not None:
         kernels: Any = loader.activation(TORCH_HOST)
-        (slot,) = call.opened
-        run = kernels.forward_on_axis if slot == GRAD else kernels.backward_on_axis
-        return [run(z, *[grad] * (slot != GRAD), call.axis, call.table).to(z.dtype)]
+        if call.opened == (GRAD,):
+            return [kernels.forward_on_axis(z, call.axis, call.table).to(z.dtype)]
+        return [kernels.backward_on_axis(z, grad, call.axis, call.table).to(z.dtype)]
     used = terms
     # Under autocast, the CPU kernels still read the weight as it is.
     if weight is not None and (not weight.is_cpu or call.dtype.itemsize > weight.itemsize):
