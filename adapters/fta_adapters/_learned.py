@@ -23,7 +23,7 @@ class Learned(NamedTuple):
     """All that has a row for each tile."""
 
     weights: list[tuple[Tensor, Tensor | None]]  # the weight and the bias, and any average of them
-    moments: dict[str, Tensor]  # the optimizer's, by name
+    moments: list[tuple[str, Tensor]]  # the optimizer's, with their names
 
 
 def moved(learned: Learned, old: State, new: State, examples: Examples) -> Writes:
@@ -37,7 +37,7 @@ def moved(learned: Learned, old: State, new: State, examples: Examples) -> Write
         )
         writes += [(weight, rows)] if bias is None else [(weight, rows), (bias, to_numpy(shifted))]
     rows, is_covered = _rows_before(old.edges_or_bounds, new.edges)
-    for name, x in learned.moments.items():
+    for name, x in learned.moments:
         writes.append((x, np.where(is_covered | (name not in AVERAGES), to_numpy(x)[rows], 0)))
     return writes
 

@@ -86,8 +86,7 @@ class Tiled:
                 ``"seen"``, or ``"any"``.
             refit: Whether a fused layer's weights follow its edges.
             optimizer: The one that trains the layer. Its moments then follow too, which makes the
-                layer forget less. Keras' ``use_ema`` needs it, or else the old average
-                replaces the refitted kernel.
+                layer forget less. A Keras layer finds its own.
         """
         limits = self._limits(getattr(data, "dtype", None))
         examples = Examples(data, self.axis, steps, limits.features)

@@ -24,7 +24,7 @@ def edges_of_column(
     values[abs(values) < info.tiny / info.eps] = 0  # a tile among these would be infinitely steep
     distinct, counts = np.unique(values, return_counts=True)
     if len(distinct) == 1 or is_constant(low, high):
-        return np.linspace(*fit_range(values, (low, high), tiles, 1, dtype), tiles + 1)
+        return _made_up(low / 2 + high / 2, tiles, dtype)
 
     counts[[0, -1]] = np.maximum(counts[[0, -1]] - 1, 1)
     shares = _capped(counts, max(1, tiles // HEAVIEST))
@@ -40,8 +40,13 @@ def constant_of(edges: np.ndarray, dtype: np.dtype) -> float | None:
     tolerance = 1e-4 * (edges[-1] - edges[0])
     middle = edges[tiles // 2 : tiles // 2 + 2].mean()
     constant = float(middle) if abs(middle) > tolerance else 0.0
-    made_up = np.linspace(*fit_range(np.empty(0), (constant, constant), tiles, 1, dtype), tiles + 1)
-    return constant if abs(edges - made_up).max() <= tolerance else None
+    return constant if abs(edges - _made_up(constant, tiles, dtype)).max() <= tolerance else None
+
+
+def _made_up(constant: float, tiles: int, dtype: np.dtype) -> np.ndarray:
+    """Even edges. Their width is no round number, so that those of a flag such as ±1 differ."""
+    low, high = fit_range(np.empty(0), (constant, constant), tiles, 1, dtype)
+    return constant + (np.linspace(low, high, tiles + 1) - constant) * np.pi / 3
 
 
 def check_size(low: float, high: float, dtype: np.dtype) -> None:

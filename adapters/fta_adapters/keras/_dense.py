@@ -2,7 +2,6 @@
 
 from __future__ import annotations  # or `help` would spell out NumPy's long type aliases
 
-import re
 from typing import Any, Self
 
 import keras
@@ -13,9 +12,9 @@ from fta_core import Ramp, Spec, Tilings, fta_linear
 from .. import _state
 from .._learned import Learned
 from .._tiled import Tensor
-from . import _private
 from ._activations import FTALayer
 from ._base import Config, Shape, TiledLayer
+from ._optimizers import every_optimizer, slots
 
 _ROLES = "initializer", "regularizer", "constraint"
 _DENSE_OPTIONS = ["activation", "use_bias"] + [
@@ -105,12 +104,14 @@ class FTADense(TiledLayer):
 
     def _learned(self, optimizer: Any) -> Learned:
         if not self.built:
-            return Learned([], {})
-        of_kernel, of_bias = (_slots(optimizer, x) for x in (self.kernel, self.bias))
-        weights = [(self.kernel, self.bias)]
-        if "average" in of_kernel:  # with `use_ema`, it replaces the kernel at the end of `fit`
-            weights.append((of_kernel.pop("average"), of_bias.get("average")))
-        return Learned(weights, of_kernel)
+            return Learned([], [])
+        learned = Learned([(self.kernel, self.bias)], [])
+        for each in every_optimizer() if optimizer is None else [optimizer]:
+            of_kernel, of_bias = (slots(each, x) for x in (self.kernel, self.bias))
+            if "average" in of_kernel:  # with `use_ema`, it replaces the kernel at the end of `fit`
+                learned.weights.append((of_kernel.pop("average"), of_bias.get("average")))
+            learned.moments.extend(of_kernel.items())
+        return learned
 
     def _compute(self, z: Tensor, spec: Spec) -> Tensor:
         kernel = keras.ops.cast(self.kernel, self.compute_dtype)
@@ -159,21 +160,6 @@ class FTADense(TiledLayer):
             dense.build((None, self.kernel.shape[0]))
             _copy_weights(self, dense)
         return fta, dense
-
-
-def _slots(optimizer: Any, weight: keras.Variable | None) -> dict[str, keras.Variable]:
-    """An optimizer's variables for a weight. Each is named after it, and then after its role."""
-    if optimizer is None or weight is None:
-        return {}
-    prefix = re.sub("[/:]", "_", weight.path) + "_"
-    own = [x for x in optimizer.variables if x.name.startswith(prefix) and x.shape == weight.shape]
-    # Several weights can share a path. Their variables were made in the order of the weights.
-    trained = _private.weights_trained_by(optimizer)
-    alike = [id(x) for x in trained if (x.path, x.shape) == (weight.path, weight.shape)]
-    if id(weight) not in alike:
-        return {}
-    place = alike.index(id(weight))
-    return {x.name.removeprefix(prefix): [y for y in own if y.name == x.name][place] for x in own}
 
 
 def _copy_weights(source: keras.Layer, target: keras.Layer) -> None:

@@ -22,7 +22,10 @@ def callers() -> list[keras.Layer]:
 
 
 def weights_trained_by(optimizer: keras.Optimizer) -> list[keras.Variable]:
-    return optimizer._trainable_variables
+    """None of them if its constructor raised, or if a `fit` that failed on JAX took its state."""
+    weights = getattr(optimizer, "_trainable_variables", [])
+    is_whole = weights and value_outside_stateless_scope(optimizer.variables[0]) is not None
+    return weights if is_whole else []
 
 
 def is_finding_shapes() -> bool:

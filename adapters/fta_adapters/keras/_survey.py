@@ -38,7 +38,6 @@ def adapt(
     grow: bool = False,
     missing: Missing = "seen",
     refit: bool = True,
-    optimizer: keras.Optimizer | None = None,
 ) -> None:
     """Fit the edges of every layer that was built without bounds to the inputs that reach it.
 
@@ -58,7 +57,7 @@ def adapt(
         missing: Which features can have missing values: those in which NaN has ever been
             ``"seen"``, or ``"any"``.
         refit: Whether the weights of fused layers follow their edges, which keeps their functions.
-        optimizer: Whose moments follow too. By default it is the model's own.
+            The moments and the moving average of whichever optimizer trains them follow too.
 
     Example:
         >>> import numpy as np
@@ -70,7 +69,7 @@ def adapt(
     """
     survey = _survey(model, data, batch_size, steps, reread=len(_layers(model)) > 1)
     layers: dict[str, Any] = dict(survey.layers)
-    how = Fitting(coverage, grow, missing, refit, optimizer or getattr(model, "optimizer", None))
+    how = Fitting(coverage, grow, missing, refit, optimizer=None)
     survey.adapt(adaptable(layers, lambda name: not layers[name].trainable), how)
 
 

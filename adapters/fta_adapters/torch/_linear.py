@@ -147,7 +147,7 @@ class FTALinear(TiledModule):
             )
         state = {} if optimizer is None else optimizer.state.get(self.weight, {})
         dense = {n: x for n, x in state.items() if torch.is_tensor(x) and not x.is_sparse}
-        moments = {n: x for n, x in dense.items() if x.shape == self.weight.shape}
+        moments = [(n, x) for n, x in dense.items() if x.shape == self.weight.shape]
         return Learned([(self.weight, self.bias)], moments)
 
     def _assign(self, tensor: Tensor, numbers: np.ndarray) -> None:

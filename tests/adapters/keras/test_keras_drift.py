@@ -80,16 +80,38 @@ def test_a_layer_whose_weights_are_inside_fit_refuses_to_adapt():
         model.fit(X, Y, batch_size=250, callbacks=[grow], verbose=0)
 
 
-def test_the_optimizers_moments_and_its_moving_average_follow():
-    model = trained(FTADense(1, name="tiled"), use_ema=True, ema_momentum=0.5)
+@pytest.mark.parametrize("through", ["the model", "the layer", "a part of the model"])
+def test_the_optimizers_moments_and_its_moving_average_follow(through):
+    part = keras.Sequential([layer := FTADense(1, name="tiled")])
+    model = trained(part, use_ema=True, ema_momentum=0.5)
     before = to_numpy(model(X))  # on JAX, Keras' `predict` frees the average of any layer
     (velocity,) = (x for x in model.optimizer.variables if x.name.endswith("kernel_velocity"))
     assert to_numpy(velocity).all()
-    adapt(model, X + 2, grow=True)
+    if through == "the layer":
+        layer.adapt(X + 2, grow=True)
+    else:
+        adapt(model if through == "the model" else part, X + 2, grow=True)
     by_feature = to_numpy(velocity).reshape(3, 20)
     assert by_feature[:, :10].all() and not by_feature[:, -8:].any()
     model.optimizer.finalize_variable_values(model.trainable_weights)  # as `fit` does at its end
     assert change(before, to_numpy(model(X))) < 0.05
+
+
+def test_optimizers_that_are_wrapped_broken_or_for_other_weights_do_no_harm():
+    other = trained(FTADense(1, name="tiled"))
+    others = [to_numpy(x).copy() for x in other.optimizer.variables]
+    with pytest.raises(ValueError, match="ema_momentum") as half_made:
+        keras.optimizers.Adam(use_ema=True, ema_momentum=2)
+    model = trained(layer := FTADense(1, name="tiled"))
+    inner = keras.optimizers.Adam(0.02, use_ema=True, ema_momentum=0.5)
+    model.compile(keras.optimizers.LossScaleOptimizer(inner), "mse")
+    model.fit(X, Y, batch_size=250, verbose=0)
+    layer.adapt(X + 2, grow=True)
+    refitted = to_numpy(model(X))
+    inner.finalize_variable_values(model.trainable_weights)
+    assert_array_equal(to_numpy(model(X)), refitted)
+    np.testing.assert_equal([to_numpy(x) for x in other.optimizer.variables], others)
+    del half_made  # whose traceback has kept that optimizer alive
 
 
 def test_layers_with_one_name_each_find_their_own_average():

@@ -236,3 +236,11 @@ def test_curves_are_drawn_in_each_columns_units_under_its_name():
     assert np.std(values - np.cos(z / 1000) / 2) < 0.02 and len(figure.legends[0].texts) == 2
     assert len(plot.curves(weight, table, "in $ or $", edges=edges).axes) == 1
     plt.close("all")
+
+
+@pytest.mark.parametrize("tiles", [1, 2, 4, 5, 21])
+@pytest.mark.parametrize("flag", [(-1, 1), (1, 3), (1, 5), (3, 11)])
+def test_a_flag_is_not_taken_for_a_constant_when_a_window_has_one_of_its_values(flag, tiles):
+    edges = fit_edges(np.tile(flag, 50)[:, None], tiles)
+    window = np.full((100, 1), flag[1])
+    np.testing.assert_array_equal(fit_edges(window, edges=edges, grow=True), edges)
