@@ -53,7 +53,7 @@ def jax_formula(tiling: Tiling, dtype: Any = None) -> Function:
 def tensorflow_formula(tiling: Tiling) -> Function:
     import tensorflow as tf
 
-    tiled = formula(tiling, tf.constant, tf.nn.relu, lambda mask, d: tf.cast(mask, d.dtype))
+    tiled = formula(tiling, np.asarray, tf.nn.relu, lambda mask, d: tf.cast(mask, d.dtype))
     return lambda z: tf.reshape(tiled(z), (-1, z.shape[1] * tiling.tiles))
 
 

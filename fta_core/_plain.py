@@ -4,13 +4,21 @@ import math
 
 from . import _reference
 from ._arrays import as_matrix, cast, shape
+from ._branches import is_exported
 from ._table import Table, all_tiles
 from ._types import Array, Namespace
 
 
 def forward(xp: Namespace, z: Array, table: Table) -> Array:
     """``(…, d)`` → ``(…, d·k)``, computed in the table's type and rounded once to z's."""
-    out = _reference.values(xp, by_row(xp, z, table, 1), all_tiles(table))
+    tiles = all_tiles(table)
+    if is_exported(xp):
+        x = _with_few_axes(xp, cast(xp, z, table.rows.dtype))
+        arrays = (_tiles_first(xp, each, x) for each in tiles[:5])
+        out = _reference.values(xp, x, _reference.Tiles(*arrays, *tiles[5:]))
+        out = xp.permute_dims(out, (*range(1, out.ndim), 0))
+    else:
+        out = _reference.values(xp, by_row(xp, z, table, 1), tiles)
     return like_input(xp, out, z, table.layout.k)
 
 
@@ -30,21 +38,50 @@ def tangent(xp: Namespace, z: Array, direction: Array, table: Table) -> Array:
 
 def position(xp: Namespace, z: Array, edges: Array, gaps: Array | None, features: Array) -> Array:
     """``features`` counts from 0 to d − 1. One whose edges are out of order gives NaN."""
-    # In TensorFlow, flatten the leading axes: TFLite can broadcast only a few.
-    x = as_matrix(xp, z) if hasattr(xp, "runtime_shape") else z
-    passed = xp.astype(edges[:, 1:-1] <= x[..., None], xp.int32)
-    tile = xp.astype(xp.sum(passed, axis=-1, dtype=xp.int32), features.dtype)
-    places = xp.reshape(features * edges.shape[1] + tile, (-1,))
-    flat = xp.reshape(edges, (-1,))
-    left, right = (xp.reshape(xp.take(flat, places + side), shape(xp, x)) for side in (0, 1))
-    gaps = xp.zeros_like(edges[:, 0]) if gaps is None else gaps
-    out = _reference.position(xp, x, left, right, xp.astype(tile, z.dtype), gaps)
-    return xp.reshape(xp.where(are_in_order(xp, edges), out, math.nan), shape(xp, z))
+    x, (edges, gaps) = _with_few_axes(xp, z), with_faults_as_nan(xp, edges, gaps)
+    ends = edges[:, 1:]
+    if is_exported(xp):  # on a GPU, TensorFlow would sum integers on the host
+        passed = xp.sum(xp.astype(_tiles_first(xp, ends, x) <= x, z.dtype), axis=0)
+    else:
+        passed = xp.sum(xp.astype(ends <= x[..., None], xp.int32), axis=-1, dtype=xp.int32)
+    places = features * edges.shape[1] + xp.astype(passed, features.dtype)
+    widths = _reference.divisor(xp, xp.concat([ends, ends[:, -1:]], axis=1) - edges)
+    left, width = (look_up(xp, each, places) for each in (edges, widths))
+    out = _reference.position(xp, x, cast(xp, passed, z.dtype), left, width, edges[:, -1], gaps)
+    return out if x is z else xp.reshape(out, shape(xp, z))
+
+
+def look_up(xp: Namespace, numbers: Array, places: Array) -> Array:
+    """By their places in the flattened array. A quantiser would round the table of a ``take``."""
+    flat = xp.reshape(numbers, (-1,))
+    if not is_exported(xp):
+        return xp.take_along_axis(flat[*[None] * (places.ndim - 1), :], places, axis=-1)
+    return xp.reshape(xp.gather(flat, 0, xp.reshape(places, (-1,))), shape(xp, places))
+
+
+def with_faults_as_nan(xp: Namespace, edges: Array, gaps: Array | None) -> tuple[Array, Array]:
+    """Edges and gaps that give NaN for every input of a feature whose edges are out of order."""
+    is_sound, gaps = are_in_order(xp, edges), xp.zeros_like(edges[:, 0]) if gaps is None else gaps
+    return xp.where(is_sound[:, None], edges, math.nan), xp.where(is_sound, gaps, 0.0)
 
 
 def are_in_order(xp: Namespace, edges: Array) -> Array:
     """For each feature, whether its edges are finite and never fall."""
     return xp.all(_reference.are_in_order(edges[:, :-1], edges[:, 1:]), axis=-1)
+
+
+def _with_few_axes(xp: Namespace, z: Array) -> Array:
+    """TFLite can broadcast only a few. Elsewhere the leading axes stay, as they may be sharded."""
+    return as_matrix(xp, z) if hasattr(xp, "runtime_shape") else z
+
+
+def _tiles_first(xp: Namespace, rows: Array, z: Array) -> Array:
+    """``(rows, k)`` → ``(k, 1, …, d)``, so that a runtime's inner loops run along z."""
+    count, k = rows.shape
+    if count not in (1, z.shape[-1]):  # the features take the rows in turn
+        rows = xp.reshape(xp.broadcast_to(rows, (shape(xp, z)[-1] // count, count, k)), (-1, k))
+    in_order = xp.reshape(xp.matrix_transpose(rows), (-1,))  # or a result could be strided
+    return xp.reshape(in_order, (k, *[1] * (z.ndim - 1), shape(xp, rows)[0]))
 
 
 def by_row(xp: Namespace, x: Array, table: Table, last: int) -> Array:

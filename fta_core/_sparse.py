@@ -6,7 +6,7 @@ from ._arrays import cast, shape
 from ._backends.generic import Backend
 from ._backends.operations import choose
 from ._backends.registry import backend_of
-from ._plain import by_row, like_input
+from ._plain import by_row, like_input, look_up
 from ._reference import Tiles
 from ._spec import Tilings, as_spec
 from ._table import EDGES, ORIGIN, SCALE, Table, all_tiles, window_start
@@ -58,6 +58,5 @@ def windows(backend: Backend, x: Array, table: Table) -> tuple[Array, Tiles]:
     j = backend.arange(layout.width, x)
     j = j + xp.astype(first, j.dtype)
     at = xp.reshape(backend.arange(layout.rows, x), (-1, 1)) * rows.shape[1] + EDGES + j
-    flat, at = xp.reshape(rows, (-1,)), xp.reshape(at, (-1,))
-    left, right = (xp.reshape(xp.take(flat, at + side), shape(xp, j)) for side in (0, 1))
+    left, right = (look_up(xp, rows, at + side) for side in (0, 1))
     return j, Tiles(left, right, *all_tiles(table)[2:])

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ._branches import at_most, positive_part
 from ._reference import CONTINUOUS, ONE_HOT, PAPER, Tiles
 from ._tiling import Tiling
 from ._types import Array, Closed, Namespace
@@ -29,6 +30,7 @@ class Layout(NamedTuple):
     rows: int
     k: int
     width: int
+    ramp_reaches_1: bool = False  # as in `Tiles`. It saves the reference a `where`.
 
 
 class Table(NamedTuple):
@@ -48,7 +50,10 @@ def build(tilings: Sequence[Tiling], closed: Closed | None, dtype: str) -> Table
             row[:, SCALE] = np.divide(1, t.delta)
     rows = rows.reshape(-1, rows.shape[-1])
     ramp = ONE_HOT if closed == "left" else CONTINUOUS if tilings[0].ramp == "continuous" else PAPER
-    return Table(rows, Layout(dtype, ramp, len(rows), k, max(t.max_active for t in tilings)))
+    inverse = rows[:, INVERSE_ETA]  # which a device may flush to 0 if it is subnormal
+    reaches_1 = bool(np.all((rows[:, ETA] * inverse == 1) & (inverse >= np.finfo(dtype).tiny)))
+    width = max(t.max_active for t in tilings)
+    return Table(rows, Layout(dtype, ramp, len(rows), k, width, reaches_1))
 
 
 def all_tiles(table: Table) -> Tiles:
@@ -56,11 +61,10 @@ def all_tiles(table: Table) -> Tiles:
     rows = table.rows
     left, right, high = rows[..., EDGES:-1], rows[..., EDGES + 1 :], rows[..., -1:]
     eta, inverse = rows[..., ETA : ETA + 1], rows[..., INVERSE_ETA : INVERSE_ETA + 1]
-    return Tiles(left, right, high, eta, inverse, table.layout.ramp)
+    return Tiles(left, right, high, eta, inverse, table.layout.ramp, table.layout.ramp_reaches_1)
 
 
 def window_start(xp: Namespace, z: Array, origin: Array, scale: Array, last: Array) -> Array:
     """The first tile of z's window, from 0 to ``last``, before it is truncated to an integer."""
     start = (z - origin) * scale
-    start = xp.where(start > 0.0, start, 0.0)  # NaN goes to 0 too
-    return xp.where(start < last, start, last)
+    return at_most(xp, positive_part(xp, xp.where(xp.isnan(start), 0.0, start)), last)

@@ -5,6 +5,8 @@ n·u·Σ|terms| of the truth, where u is half of the type's epsilon. The oracle'
 most as much, hence n·ε. Half types add three roundings: a factor, a partial sum and the result.
 """
 
+import itertools
+
 import ml_dtypes
 import numpy as np
 
@@ -38,7 +40,7 @@ def verify_product(case: Case, run: Run, *_: object) -> list[str]:
     weight = rng.standard_normal(case.weight).astype(dtype)
     grad = rng.standard_normal((tiles @ weight.astype(float)).shape).astype(dtype)
     parameters = [weight, *[rng.standard_normal(case.weight[-1]).astype(dtype)] * case.bias]
-    out, (pulled,) = run(case, [case.z, *parameters], [grad])
+    out, pulled = run(case, [case.z, *parameters], [grad])
 
     factors = tiles, slopes, *(x.astype(float) for x in (grad, *parameters))
     wanted = _multiply_out(case, *factors)
@@ -47,7 +49,7 @@ def verify_product(case: Case, run: Run, *_: object) -> list[str]:
     info, working = ml_dtypes.finfo(dtype), np.finfo(np.promote_types(dtype, np.float32))
     half = 1.5 * float(info.eps) if dtype.itemsize == 2 else 0
     names = "output", "gradient of z", "gradient of the weight", "gradient of the bias"
-    for n, got in enumerate([out, *pulled]):  # without autodiff there is no gradient of the bias
+    for n, got in enumerate([out, *itertools.chain(*pulled)]):  # or as many as there are
         name, want, size, count = names[n], wanted[n], sizes[n], counts[n]
         if (got.shape, got.dtype) != (want.shape, dtype):
             message = f"got {got.dtype} {got.shape}, expected {dtype} {want.shape}"

@@ -132,6 +132,10 @@ def exported(case: Case) -> Subject:
     return Subject(lambda z: export(built.to(z.device), (z,)).module()(z))
 
 
+def bare_module(case: Case) -> Subject:
+    return Subject(_activation_module(case))
+
+
 def layer(case: Case) -> Subject:
     adapter = need("fta_adapters.keras")
     if case.weight:

@@ -7,8 +7,9 @@ from typing import NamedTuple
 from .cases import Case
 from .cuda_on_host import WithHostCompiler
 from .libraries import CuPy, Jax, NumPy, Strict, Subject, TensorFlow, Torch, TorchFunc
+from .runtimes import Onnx, TFLite, TorchOnnx
 from .stand_ins import Interpreted, cuda_on_host
-from .subjects import core, exported, kernel, layer, module, reference
+from .subjects import bare_module, core, exported, kernel, layer, module, reference
 
 
 class Target(NamedTuple):
@@ -37,12 +38,16 @@ class Target(NamedTuple):
             return self.framework in ("numpy", "torch") and self.mode in ("reference", "kernel")
         if case.form in ("position", "sparse") and self.name in ("numpy-kernel", "torch-kernel"):
             return True
+        if case.form == "tangent" and self.mode in ("onnx", "tflite"):  # it serves derivatives
+            return False
         if case.form == "tangent" and not self.gpu and self.subject is kernel:
             return True
         if case.form != "tiles":  # these have no layer, and no other kernel
             return self.subject in (core, reference)
-        if self.subject in (module, exported, layer):
-            return case.flatten and len(case.weight) <= (0 if self.subject is exported else 2)
+        if self.subject in (exported, bare_module):
+            return case.flatten and not case.weight
+        if self.subject in (module, layer):
+            return case.flatten and len(case.weight) <= 2
         if case.edges:  # only a layer joins the positions to their tiles
             return False
         return not (case.weight and self.subject is kernel and self.gpu)  # there it is dense
@@ -71,19 +76,24 @@ def _torch(framework: str, device: str, compiler: str) -> list[Target]:
     ]
 
 
-_KERAS = ("keras",)
+_KERAS, _ONNX, _LITE = ("keras",), ("tf2onnx", "onnxruntime"), ("ai_edge_litert",)
 TARGETS = [
     Target("numpy", "reference", NumPy, reference),
     Target("numpy", "kernel", NumPy, kernel, ("numba",)),
     Target("numpy", "strict", Strict, core),
     *_torch("torch", "cpu", "numba"),
+    Target("torch", "onnx", TorchOnnx, bare_module, ("onnxscript", "onnxruntime"), slow=True),
     Target("jax", "eager", Jax, core, slow=True),
     Target("jax", "reference", partial(Jax, compiled=True), reference),
     Target("jax", "kernel", partial(Jax, compiled=True), kernel, ("numba",)),
     Target("tensorflow", "reference", TensorFlow, reference),
+    Target("tensorflow", "onnx", Onnx, core, _ONNX),
+    Target("tensorflow", "tflite", TFLite, core, _LITE),
     Target("keras-tensorflow", "eager", TensorFlow, layer, _KERAS),
     Target("keras-tensorflow", "graph", partial(TensorFlow, "graph"), layer, _KERAS),
     Target("keras-tensorflow", "xla", partial(TensorFlow, "xla"), layer, _KERAS, slow=True),
+    Target("keras-tensorflow", "onnx", Onnx, layer, _KERAS + _ONNX, slow=True),
+    Target("keras-tensorflow", "tflite", TFLite, layer, _KERAS + _LITE, slow=True),
     Target("keras-jax", "eager", Jax, layer, _KERAS, slow=True),
     Target("keras-jax", "jit", partial(Jax, compiled=True), layer, _KERAS, slow=True),
     Target("keras-torch", "eager", Torch, layer, _KERAS),

@@ -38,7 +38,7 @@ class Backend(Operations):
 
     def scope(self, z: Array) -> AbstractContextManager[object]:
         """The context to compute in. NumPy would warn of the branches that `where` discards."""
-        return np.errstate(over="ignore", invalid="ignore")
+        return np.errstate(all="ignore")
 
     def asarray(self, z: Array) -> Array:
         return z

@@ -16,6 +16,8 @@ from .._tiled import Tensor
 from . import _private, _tracing
 from ._store import StoringLayer
 
+BACKENDS = "tensorflow", "jax", "torch", "numpy"
+
 Config = dict[str, Any]
 Shape = tuple[int | None, ...]
 
@@ -26,6 +28,11 @@ class TiledLayer(StoringLayer):
     _SAVED: tuple[str, ...] = "low", "high", "tiles", "eta", "ramp"
 
     def __init__(self, state: State, **kwargs: Any) -> None:
+        if (backend := keras.backend.backend()) not in BACKENDS:
+            raise RuntimeError(
+                f"{type(self).__name__} does not run on Keras' {backend} backend. Set "
+                "KERAS_BACKEND to tensorflow, jax or torch, from which you can export to ONNX."
+            )
         # Autocast would round the input, which can move it across an edge.
         super().__init__(state, **{**kwargs, "autocast": False})
         self.supports_masking = True

@@ -37,6 +37,9 @@ class JaxBackend(rule.Bound, Backend):
     def device(self, z: Array) -> None:
         """An array made without a device follows z, even if z is sharded."""
 
+    def arange(self, count: int, like: Array) -> Array:
+        return jnp.arange(count)  # jax2onnx refuses a device, even None
+
     def upload(self, table: Table, z: Array) -> Table:
         return table  # NumPy's rows become constants of whichever program uses them
 

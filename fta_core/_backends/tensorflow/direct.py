@@ -11,7 +11,7 @@ from ..._types import Array
 from ..operations import Kernels, Operations
 from ..rule import DIRECTION, GRAD, WEIGHT
 from . import private
-from .namespace import xp
+from .namespace import undifferentiated as xp
 from .twins import through_kernels
 
 # A graph's call back into Python takes as long as plain operations on about this many outputs.

@@ -8,17 +8,17 @@ import tensorflow as tf
 from ..._table import Table
 from ..._types import Array, Impl
 from .. import rule
+from ..operations import Operations
 from ..rule import Slots, Terms
 from . import private
 from .direct import KERNELS
 from .namespace import xp
-from .twins import PLAIN
 
 
 def apply(terms: Terms, opened: Slots, table: Table, impl: Impl) -> Sequence[Array]:
     present, arrays = rule.without_none(terms)
     if impl == "reference" or not private.CAN_TELL_MODES or private.have_tangents(arrays):
-        return rule.evaluate(PLAIN, terms, opened, table, "reference")
+        return rule.evaluate(Operations(xp), terms, opened, table, "reference")
 
     @tf.custom_gradient
     def call(*arrays: Array) -> tuple[Sequence[Array], Callable[..., Sequence[Array]]]:

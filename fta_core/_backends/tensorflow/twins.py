@@ -20,7 +20,7 @@ from ..numpy import NUMPY
 from ..operations import Operations
 from ..rule import Slots, Terms
 from . import private
-from .namespace import xp
+from .namespace import undifferentiated as xp
 
 PLAIN = Operations(xp)
 

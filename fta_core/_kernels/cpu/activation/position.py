@@ -36,9 +36,9 @@ def find_positions(job: Arguments, items: Span, has_gaps: bool, wants_widths: bo
         place = _search(job, z, first)
         (left, right), tile = job.edges.gather(place, 2), (place - first).to(job.z.element)
         (gap,) = job.gaps.gather(feature) if has_gaps else [simd.zeros_like(z)]
-        (job.out + part.start).store(
-            _reference.position(simd, z, left, right, tile, gap), part.size
-        )
+        passed, width = tile + (right <= z), _reference.divisor(simd, right - left)
+        found = _reference.position(simd, z, passed, left, width, right, gap)
+        (job.out + part.start).store(found, part.size)
         if wants_widths:
             (job.widths + part.start).store(
                 _reference.width_around(simd, z, left, right), part.size

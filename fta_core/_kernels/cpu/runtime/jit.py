@@ -33,7 +33,7 @@ _ELEMENTS = {"float32": ir.FloatType(), "float64": ir.DoubleType(), "int64": INT
 
 # Numba checks a cached function against its own file alone, yet ours are written by others.
 _CPU, _CORE = Path(__file__).parents[1], Path(__file__).parents[3]
-_SOURCES = [_CORE / "_reference.py", _CORE / "_table.py", *_CPU.rglob("*.py")]
+_SOURCES = [_CORE / f"_{x}.py" for x in ("reference", "branches", "table")] + [*_CPU.rglob("*.py")]
 STAMP = zlib.crc32(b"".join(path.read_bytes() for path in sorted(_SOURCES)))
 
 
