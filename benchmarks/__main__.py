@@ -45,6 +45,7 @@ SUITES = {
     "jax-fused": in_jax.fused,
     "training-torch": training.in_torch,
     "training-tensorflow": training.on_tensorflow,
+    "training-fused-adam": training.on_tensorflow_fused,
     "training-jax": training.on_jax,
     "training-keras-torch": training.on_torch,
     "derivatives-torch": derivatives.in_torch,

@@ -78,18 +78,18 @@ def _step_of_fit(model: Any, x: np.ndarray, y: np.ndarray, batch: int) -> float:
     return float(np.mean(np.diff(starts[STEPS // 2 :]))) * 1e6
 
 
-def _in_keras(backend: str) -> Rows:
+def _in_keras(backend: str, is_fused: bool = False) -> Rows:
     os.environ["KERAS_BACKEND"] = backend
     import keras
     from keras import layers
 
-    from fta_adapters.keras import FTADense
+    from fta_adapters.keras import FTADense, FusedAdam
 
     def fit(batch: int, inputs: int, d: int, out: int, *head: keras.Layer) -> Callable[[], float]:
         norm = layers.LayerNormalization(center=False, scale=False)
         body = keras.Input((inputs,)), layers.Dense(d, activation="relu"), layers.Dense(d), norm
         model = keras.Sequential([*body, *head])
-        model.compile(keras.optimizers.Adam(1e-6), "mse")
+        model.compile((FusedAdam if is_fused else keras.optimizers.Adam)(1e-6), "mse")
         x, y = (
             np.random.default_rng(0).normal(size=(STEPS * batch, n)).astype("f")
             for n in (inputs, out)
@@ -111,6 +111,11 @@ def _in_keras(backend: str) -> Rows:
 def on_tensorflow() -> Rows:
     """Keras on TensorFlow, an Adam step of fit, µs"""
     return _in_keras("tensorflow")
+
+
+def on_tensorflow_fused() -> Rows:
+    """The same with `FusedAdam`, µs"""
+    return _in_keras("tensorflow", is_fused=True)
 
 
 def on_jax() -> Rows:

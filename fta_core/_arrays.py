@@ -45,11 +45,11 @@ def differ(a: int | None, b: int | None) -> bool:
 
 def check_shape(name: str, x: Array, expected: tuple[int | None, ...]) -> None:
     if x.shape != expected and (x.ndim != len(expected) or any(map(differ, x.shape, expected))):
-        raise shape_error(name, x, expected)
+        raise shape_error(name, x.shape, expected)
 
 
-def shape_error(name: str, x: Array, expected: tuple[int | None, ...]) -> ValueError:
-    got = tuple(x.shape)
+def shape_error(name: str, shape: Shape, expected: tuple[int | None, ...]) -> ValueError:
+    got = tuple(shape)
     return ValueError(f"to fit the other arrays, {name} must have shape {expected}, got {got}")
 
 

@@ -199,7 +199,7 @@ class TensorFlow(NumPy):
 
     def differentiate(self, subject: Subject, inputs: list[Any], grads: list[Any]) -> Any:
         def both(grad: Any, z: Any, *others: Any) -> Any:
-            if self.mode == "graph" and z.ndim > 1:  # one that is known to be small runs no kernel
+            if self.mode == "graph" and z.ndim > 1:  # as in `fit`, the batch is known only later
                 z = self.tf.compat.v1.placeholder_with_default(z, (None, *z.shape[1:]))
             inputs = z, *others
             with self.tf.GradientTape() as tape:

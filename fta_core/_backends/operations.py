@@ -38,9 +38,9 @@ def choose(
     )
     if not isinstance(found, Unavailable):
         return found
-    if impl == "kernel" and found.slower is None:
+    if impl == "kernel":
         raise RuntimeError(f"impl='kernel' was asked for, but {found.reason}")
-    return found.slower if impl == "kernel" else None
+    return None
 
 
 class Operations:

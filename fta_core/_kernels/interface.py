@@ -1,6 +1,6 @@
 """What a set of kernels offers. Each checks its arrays before it takes their addresses."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -11,10 +11,9 @@ from ..data import to_numpy
 
 
 class Unavailable(NamedTuple):
-    """No kernel can serve this call, or none would be faster than the reference."""
+    """No kernel can serve this call."""
 
     reason: str  # it completes "impl='kernel' was asked for, but …"
-    slower: Any = None  # kernels that work all the same, which only impl="kernel" gets
 
 
 class Wanted(NamedTuple):

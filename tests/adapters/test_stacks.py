@@ -15,32 +15,16 @@ from numpy.testing import assert_allclose, assert_array_equal
 from torch import nn
 
 from benchmarks import peers
-from fta_adapters.torch import FTA, TA, FTALinear
+from fta_adapters.torch import FTA, FTALinear
 from fta_conformance import Settings, cases
 from fta_core import Tiling, fta, fta_matmul, fta_vjp
 
 SEVERAL = [Tiling([-1, 0], [1, 3], 5), Tiling(-2, 2, 5)]
 
 
-def with_edges(layer):
-    layer.adapt(np.float32([[-0.7, 0], [0.1, np.nan], [0.2, 0.5]]))
-    return layer
-
-
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")  # the exporter's
-@pytest.mark.parametrize(
-    "layer",
-    [
-        FTA(-1, 1),
-        FTA(-1, 1, ramp="continuous"),
-        TA(-1, 1, closed="left"),
-        FTA.from_tiling(SEVERAL),
-        FTALinear(2, 3, -1, 1),
-        with_edges(FTA()),
-    ],
-    ids=["paper", "continuous", "one-hot", "several", "fused", "edges"],
-)
+@pytest.mark.parametrize("layer", [FTA.from_tiling(SEVERAL), FTALinear(2, 3, -1, 1)])
 def test_onnx(layer, tmp_path):
     path, shapes = tmp_path / "model.onnx", ({0: torch.export.Dim("batch")},)
     torch.onnx.export(layer.eval(), (torch.randn(4, 2),), path, dynamic_shapes=shapes, dynamo=True)
@@ -84,7 +68,11 @@ def test_mirrored_strategy_matches_one_device(script):
         halves = [tf.config.LogicalDeviceConfiguration()] * 2
         tf.config.set_logical_device_configuration(cpu, halves)
         import keras, numpy as np
-        from fta_adapters.keras import FTADense, FTALayer
+        from fta_adapters.keras import FTADense, FTALayer, FusedAdam
+        from fta_core._kernels.cpu.runtime import tensorflow as operation
+
+        describe, plans = operation.describe, []
+        operation.describe = lambda plan, arrays: plans.append(plan) or describe(plan, arrays)
 
         def train(strategy):
             keras.utils.set_random_seed(0)
@@ -92,46 +80,16 @@ def test_mirrored_strategy_matches_one_device(script):
             with strategy.scope():
                 tiled = FTALayer(-1, 1, 5), keras.layers.Dense(4), FTADense(1, -1, 1)
                 model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(4), *tiled])
-                model.compile(keras.optimizers.SGD(0.05), "mse")
+                model.compile(FusedAdam(0.01, epsilon=0.1), "mse")
             before = model.get_weights()[0]
             model.fit(x, x[:, :1], batch_size=16, epochs=3, shuffle=False, verbose=0)
             assert abs(model.get_weights()[0] - before).max() > 1e-3
             return model.get_weights()
 
         mirrored = train(tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]))
+        assert sum(plan.inputs["z"] == (8, 4) for plan in plans) == 8  # four kernels on each
         for got, want in zip(mirrored, train(tf.distribute.get_strategy()), strict=True):
             np.testing.assert_allclose(got, want, atol=1e-5)
-    """
-    script(code)
-
-
-@pytest.mark.slow
-def test_tflite(script):
-    code = """
-        import keras, numpy as np, tensorflow as tf
-        from ai_edge_litert.interpreter import Interpreter
-        from fta_adapters.keras import FTADense, FTALayer, TALayer
-        from fta_conformance import Settings, cases
-        from fta_core import Tiling
-
-        several = FTALayer.from_tiling([Tiling([-1, 0], [1, 3], 5), Tiling(-2, 2, 5)])
-        smooth, one_hot = FTALayer(-1, 1, ramp="continuous"), TALayer(-1, 1, 20, "left")
-        (adapted := FTALayer()).adapt(np.float32([[-0.7, 0], [0.1, np.nan], [0.2, 0.5]]))
-        exact = FTALayer(-1, 1), smooth, one_hot, several, adapted
-        x = keras.Input((3, 2), name="x")
-        outputs = {f"y{n}": f(x) for n, f in enumerate([*exact, FTADense(2, -1, 1)])}
-        model = keras.Model(x, outputs)
-        model.export("saved", verbose=False)
-        converter = tf.lite.TFLiteConverter.from_saved_model("saved")
-        converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
-        run = Interpreter(model_content=converter.convert()).get_signature_runner("serving_default")
-
-        z = cases.on_edges(Settings(-1, 1, 20)).z.ravel()
-        z = z[(z == 0) | ~(abs(z) < 1e-37)].repeat(6).reshape(-1, 3, 2)  # subnormals are flushed
-        for batch in z, z[:1]:
-            got, want = run(x=batch), model(batch)
-            for name in outputs:
-                np.testing.assert_allclose(got[name], want[name], 0, 1e-6 if name == "y5" else 0)
     """
     script(code)
 

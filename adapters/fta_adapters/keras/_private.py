@@ -28,6 +28,10 @@ def weights_trained_by(optimizer: keras.Optimizer) -> list[keras.Variable]:
     return weights if is_whole else []
 
 
+def moments_of(adam: keras.optimizers.Adam, weight: object) -> list[keras.Variable]:
+    return [each[adam._get_variable_index(weight)] for each in (adam._momentums, adam._velocities)]
+
+
 def is_finding_shapes() -> bool:
     """Whether Keras is calling layers on placeholders, only to build them."""
     return _global("symbolic_scope") is not None

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import jax
 
-from ..._arrays import shape_error
 from ..._kernels.cpu.runtime.launch import Host, Plan
 from ..._types import Array
 
@@ -24,7 +23,7 @@ class XlaHost(Host):
     """XLA allocates the outputs and lends its threads."""
 
     def run(self, plan: Plan, **inputs: Array) -> dict[str, Array]:
-        from ..._kernels.cpu.runtime import xla
+        from ..._kernels.cpu.runtime import native, xla
 
         name, dtypes = f"fta_{plan.kernel.name}", plan.kernel.dtypes
         if name not in _handlers:
@@ -33,12 +32,11 @@ class XlaHost(Host):
                 raise RuntimeError(f"version {major}.{minor} of XLA's interface is not known")
             _handlers[name] = xla.handler(plan.kernel, minor)
             jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(_handlers[name]), platform="cpu")
-        for array, shape in plan.inputs.items():
-            if inputs[array].shape != shape:
-                raise shape_error(array, inputs[array], shape)
+        plan.check({array: inputs[array].shape for array in plan.inputs})
         operands = [jax.numpy.asarray(inputs[array], dtypes[array]) for array in plan.inputs]
         results = [jax.ShapeDtypeStruct(shape, dtypes[x]) for x, shape in plan.outputs.items()]
-        found = jax.ffi.ffi_call(name, results)(*operands, plan=xla.describe(plan))
+        description = native.describe(plan, [*plan.inputs, *plan.outputs])
+        found = jax.ffi.ffi_call(name, results)(*operands, plan=description)
         return dict(zip(plan.outputs, found, strict=True))
 
     def is_broadcast(self, x: Array) -> bool:

@@ -25,10 +25,10 @@ from ..._kernels.interface import ActivationKernels, LinearKernels, Unavailable
 from ..._table import Layout, Table
 from ..._types import Array, Impl
 from .. import rule
+from ..check import check_on_cpu
 from ..operations import Operations
 from ..rule import DIRECTION, WEIGHT, Slots, Terms, Z
 from . import private
-from .check import check_on_cpu
 from .ffi import XLA_HOST
 
 Arrays = Sequence[Array]

@@ -6,16 +6,14 @@ import numpy as np
 import tensorflow as tf
 
 from ..._arrays import add_bias
-from ..._kernels.cpu import loader
 from ..._kernels.interface import PositionKernels, Unavailable
 from ..._table import Table
 from ..._types import Array, DType, Impl
 from .. import rule
 from ..generic import Backend
 from . import gradients, private
-from .direct import unless_small, why_no_kernel
+from .direct import load, why_no_kernel
 from .namespace import xp
-from .position import Position
 
 
 class TensorFlowBackend(rule.Bound, Backend):
@@ -52,11 +50,11 @@ class TensorFlowBackend(rule.Bound, Backend):
     def position_kernels(
         self, z: Array, edges: Array, gaps: Array | None
     ) -> PositionKernels | Unavailable:
-        if found := why_no_kernel(z, edges) or loader.why_no_numba():
+        if found := why_no_kernel(z, edges):
             return found
         if private.are_on_a_tape([z, edges]) or private.have_tangents([z, edges]):
             return Unavailable("the gradient of tile_position needs plain TensorFlow")
-        return unless_small(Position(), z, edges.shape[-1])
+        return load().Position()
 
 
 TENSORFLOW = TensorFlowBackend(xp)

@@ -234,10 +234,10 @@ def test_a_missing_system_function_costs_only_speed(python):
         import jax, pytest
         from unittest import mock
         from fta_core import Tiling, fta
-        from fta_core._kernels.cpu.runtime import xla
+        from fta_core._kernels.cpu.runtime import native
 
         z = jax.numpy.zeros(1)
-        with mock.patch.object(xla, "sys", platform="win32"), pytest.warns(RuntimeWarning):
+        with mock.patch.object(native, "sys", platform="win32"), pytest.warns(RuntimeWarning):
             assert fta(z, Tiling(0, 1, 2)).tolist() == [1, 0.5]
         """
     )

@@ -29,31 +29,32 @@ from fta_core import (
     tile_position,
 )
 from fta_core._backends.tensorflow import direct
+from fta_core._kernels.cpu.runtime import tensorflow as operation
 from fta_core._kernels.cpu.runtime.launch import NUMPY_HOST
 
 pytestmark = pytest.mark.filterwarnings("default")  # Keras and its backends warn of much they do
 
 X = np.random.default_rng(0).uniform(-1, 1, (48, 3)).astype("float32")
 T, Z = Tiling(-1, 1, 5), tf.constant([[0.13, 0.5]])
-WORTH_A_CALLBACK = direct.WORTH_A_CALLBACK
 WEIGHT = tf.random.stateless_normal((10, 2), (0, 0))
 
 
 @pytest.fixture
 def launches(monkeypatch):
-    names, run = [], NUMPY_HOST.run
+    """The kernels of eager calls, and of each node of a graph whenever its shapes are new."""
+    tf.function(lambda z: fta(z, T))(Z)  # the check at first use has kernels of its own
+    names = []
 
-    def record(plan, **arrays):
-        names.append(plan.kernel.name.split("_")[0])
-        return run(plan, **arrays)
+    def recording(function):
+        def record(plan, *arguments, **arrays):
+            names.append(plan.kernel.name.split("_")[0])
+            return function(plan, *arguments, **arrays)
 
-    monkeypatch.setattr(NUMPY_HOST, "run", record)
+        return record
+
+    monkeypatch.setattr(NUMPY_HOST, "run", recording(NUMPY_HOST.run))
+    monkeypatch.setattr(operation, "describe", recording(operation.describe))
     return names
-
-
-@pytest.fixture(autouse=True)
-def kernels_for_small_inputs(monkeypatch):
-    monkeypatch.setattr(direct, "WORTH_A_CALLBACK", 0)
 
 
 def network():
@@ -63,36 +64,12 @@ def network():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("jit_compile", [False, True])
-def test_fit_runs_each_kernel_once_a_step_unless_xla_compiles(jit_compile, launches):
+def test_fit_plans_each_kernel_once_per_shape_unless_xla_compiles(jit_compile, launches):
     model = network()
     model.compile("sgd", "mse", jit_compile=jit_compile)
-    model.fit(X, X[:, 0], batch_size=20, verbose=0)
-    assert launches == (
-        [] if jit_compile else ["activate", "multiply", "pull", "differentiate"] * 3
-    )
-
-
-def test_a_graph_that_is_known_to_be_small_runs_no_kernel(launches, monkeypatch):
-    monkeypatch.setattr(direct, "WORTH_A_CALLBACK", WORTH_A_CALLBACK)
-    model = network()
-
-    def gradients(x):
-        with tf.GradientTape() as tape:
-            loss = tf.reduce_sum(model(x))
-        return tape.gradient(loss, model.trainable_weights)
-
-    small = tf.function(gradients)(X)
-    assert not launches
-    any_size = tf.function(gradients, input_signature=[tf.TensorSpec((None, 3))])(X)
-    assert len(launches) == 4
-    for got, want in zip(small, any_size, strict=True):
-        assert_allclose(got, want, atol=1e-4)
-
-
-def test_a_small_graph_runs_the_kernel_if_it_is_asked_for(launches, monkeypatch):
-    monkeypatch.setattr(direct, "WORTH_A_CALLBACK", WORTH_A_CALLBACK)
-    assert_allclose(tf.function(lambda z: fta(z, T, impl="kernel"))(Z), fta(Z, T, impl="reference"))
-    assert launches == ["activate"]
+    model.fit(X, X[:, 0], batch_size=20, epochs=3, verbose=0)  # and a last batch of 8
+    kernels = ["activate", "multiply", "pull", "differentiate"]
+    assert launches == ([] if jit_compile else kernels * 2)
 
 
 @pytest.mark.parametrize("mode", ["eager", "graph"])
@@ -146,7 +123,7 @@ def test_a_training_function_that_has_run_the_kernels_saves_without_them(tmp_pat
     tf.saved_model.save(module, str(tmp_path / "module"))
     model.export(str(tmp_path / "model"), verbose=False)
     for path in tmp_path.glob("*/saved_model.pb"):
-        assert b"PyFunc" not in path.read_bytes()
+        assert b"FtaKernel" not in path.read_bytes()
     loaded = tf.saved_model.load(str(tmp_path / "module"))
     for compiled in loaded.gradients, tf.function(gradients, jit_compile=True):
         for got, each in zip(compiled(X), want, strict=True):
@@ -225,10 +202,10 @@ def test_a_loaded_model_differentiates_twice_and_saves_again(tmp_path):
     assert_allclose(module.call(Z), function(Z), atol=1e-5)
 
 
-def test_a_tensorflow_1_graph_holds_no_callback():
+def test_a_tensorflow_1_graph_holds_plain_operations():
     with tf.Graph().as_default() as graph:
         fta(tf.compat.v1.placeholder("float32", (1, 2)), Tiling(0, 1, 9))
-    assert "PyFunc" not in str(graph.as_graph_def())
+    assert "FtaKernel" not in str(graph.as_graph_def())
 
 
 def test_unknown_shapes_and_no_autograph_warning(caplog):

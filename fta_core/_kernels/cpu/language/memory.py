@@ -97,6 +97,10 @@ class Memory:
             BUILDER.get().atomic_rmw("add", self.pointer, integer(amount).value, "seq_cst")
         )
 
+    def exchange(self, x: Operand) -> Lanes:
+        """Replace this number atomically, and give what it held before."""
+        return Lanes(BUILDER.get().atomic_rmw("xchg", self.pointer, integer(x).value, "seq_cst"))
+
     def _name(self, size: int) -> str:
         """How LLVM's intrinsics spell a vector's type, such as v16f32."""
         return f"v{size}{self.element.intrinsic_name}"

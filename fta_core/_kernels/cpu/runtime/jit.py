@@ -9,6 +9,7 @@ until none are left.
 import contextlib
 import ctypes
 import functools
+import inspect
 import types
 import typing
 import zlib
@@ -72,20 +73,24 @@ def _flattened(bundle: Any) -> Iterator[tuple[str, Any]]:
         yield from _flattened(kind) if hasattr(kind, "_fields") else [(name, kind)]
 
 
-def _entry(address: int) -> int:
-    write_body(address)  # type: ignore[name-defined]  # noqa: F821 (each copy has its own)
-    return 0
+def _entry(first: int, second: int) -> int:
+    return write_body(first, second)  # type: ignore[name-defined]  # noqa: F821 (each has its own)
 
 
-def c_function(body: Callable[[Memory], None], cache_as: str = "") -> Callable[[int], int]:
-    """A C function of the address of 64-bit integers. It returns 0, and releases the GIL."""
+def c_function(body: Callable[..., Lanes | None], cache_as: str = "") -> Callable[[int], int]:
+    """A C function of one or two addresses of 64-bit integers. By default it returns 0.
+
+    It is compiled for two, and a caller leaves out any that the body does not take. A call from
+    Python releases the GIL.
+    """
 
     def generate(context: object, builder: ir.IRBuilder, _: object, values: list) -> ir.Value:
         BUILDER.set(builder)
-        body(Memory.at(Lanes(values[0])))
-        return values[0]
+        taken = values[: len(inspect.signature(body).parameters)]
+        result = body(*(Memory.at(Lanes(address)) for address in taken))
+        return INT64(0) if result is None else result.value
 
-    write_body = intrinsic(lambda context, address: (address(address), generate))
+    write_body = intrinsic(lambda context, first, second: (first(first, second), generate))
     entry = types.FunctionType(_entry.__code__, globals() | {"write_body": write_body})
     # A name per variant gives each its own cache file, so concurrent processes cannot mix them up.
     entry.__qualname__ = cache_as or body.__name__
@@ -99,11 +104,11 @@ def address_of(function: Any) -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
-def _compile(entry: Callable[[int], int], cache: bool = False) -> Any:
-    return numba.cfunc(numba.int64(numba.int64), cache=cache, _nrt=False)(entry)
+def _compile(entry: Callable[..., int], cache: bool = False) -> Any:
+    return numba.cfunc(numba.int64(numba.int64, numba.int64), cache=cache, _nrt=False)(entry)
 
 
-def _with_cache(entry: Callable[[int], int]) -> Any:
+def _with_cache(entry: Callable[..., int]) -> Any:
     """From Numba's cache if that can be read, and into it if it can be written."""
     with contextlib.suppress(Exception):  # a damaged file can raise anything
         return _compile(entry, cache=True)

@@ -58,6 +58,12 @@ class Plan:
             for x in (inputs, outputs)
         )
 
+    def check(self, shapes: dict[str, Shape]) -> None:
+        """For a host that takes the addresses itself."""
+        for name, shape in self.inputs.items():
+            if shapes[name] != shape:
+                raise shape_error(name, shapes[name], shape)
+
 
 @functools.lru_cache(maxsize=1024)
 def share(plan: Plan, threads: int, worth_sharing: float) -> tuple[int, int]:
@@ -78,7 +84,7 @@ class Host:
         for name, shape, dtype, place in plan.reads:
             x = inputs[name]
             if x.shape != shape:
-                raise shape_error(name, x, shape)
+                raise shape_error(name, x.shape, shape)
             inputs[name], job[place] = self.contiguous(x, dtype)
         for name, shape, dtype, place in plan.writes:
             outputs[name], job[place] = self.empty(shape, dtype)

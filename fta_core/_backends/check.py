@@ -1,11 +1,11 @@
-"""XLA's interface to the kernels is written by hand here, so each call is checked at first use."""
+"""The kernels' interfaces to XLA and TensorFlow are written by hand, so first use checks them."""
 
 import numpy as np
 
-from ... import _plain
-from ..._kernels.probe import compare, edge_cases
-from ..._table import Table
-from ..rule import DIRECTION, GRAD, WEIGHT, Apply
+from .. import _plain
+from .._kernels.probe import compare, edge_cases
+from .._table import Table
+from .rule import DIRECTION, GRAD, WEIGHT, Apply
 
 
 @np.errstate(all="ignore")
