@@ -1,6 +1,7 @@
 """The native operation: shapes that come at run time, threads, errors and exit."""
 
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from fta_core import Tiling, fta, fta_matmul, fta_matmul_vjp, fta_vjp, tile_position
 from fta_core._backends.tensorflow import twins
 from fta_core._kernels import probe
+from fta_core._kernels.cpu.runtime import tensorflow as operation
 from fta_core._kernels.cpu.runtime.launch import NUMPY_HOST
 
 T, RNG = Tiling(-1, 1, 5), np.random.default_rng(0)
@@ -40,14 +42,20 @@ def test_many_threads_call_one_node_with_more_shapes_than_it_remembers(threads, 
         list(pool.map(check, range(6)))
 
 
-def test_the_threads_of_tf_data():
-    batches = [normal(n, 3) for n in RNG.integers(50, size=100)]
-    dataset = tf.data.Dataset.from_generator(
+@pytest.mark.parametrize("rewrites", [False, True])
+def test_the_threads_of_tf_data(rewrites, monkeypatch):
+    """With its own rewrites, it keeps the plain operations."""
+    options, batches = tf.data.Options(), [normal(n, 3) for n in RNG.integers(50, size=100)]
+    options.experimental_optimization.apply_default_optimizations = rewrites
+    options.autotune.enabled = rewrites
+    source = tf.data.Dataset.from_generator(
         lambda: batches, output_signature=tf.TensorSpec((None, 3))
     )
-    tiled = dataset.map(lambda z: fta(z, T, impl="kernel"), num_parallel_calls=4).prefetch(4)
+    tiled = source.map(lambda z: fta(z, T), num_parallel_calls=4).with_options(options)
+    monkeypatch.setattr(operation, "describe", planned := Mock(wraps=operation.describe))
     for got, z in zip(tiled, batches, strict=True):
         assert_array_equal(got, fta(z, T))
+    assert rewrites or planned.call_count > 20
 
 
 def test_a_long_batch_gets_room_for_its_partial_sums():
@@ -120,7 +128,11 @@ def test_exit_while_a_pipeline_asks_for_plans_and_after_an_exit_function_has(pyt
         from fta_core import Tiling, fta
 
         call = tf.function(lambda z: fta(z, Tiling(0, 1)), [tf.TensorSpec((None, 64))])
-        tiled = tf.data.Dataset.range(10**9).map(lambda n: call(tf.zeros((n % 97, 64)))[:1], 4)
-        next(running := iter(tiled.prefetch(10**8)))
+        options = tf.data.Options()  # with its own rewrites, tf.data keeps the plain operations
+        options.experimental_optimization.apply_default_optimizations = False
+        options.autotune.enabled = False
+        batches = tf.data.Dataset.range(10**9).map(lambda n: tf.zeros((n % 97, 64)))
+        tiled = batches.map(lambda z: tf.reduce_sum(fta(z, Tiling(0, 1))), 4)
+        next(running := iter(tiled.prefetch(10**8).with_options(options)))
     """
     assert python(code) == "(5000, 1280)\n"
