@@ -29,5 +29,10 @@ def at_most(xp: Namespace, x: Array, limit: Array) -> Array:
 
 
 def zero_unless(xp: Namespace, condition: Array, x: Array) -> Array:
-    """For an x that is finite wherever the result is to be 0."""
+    """x must be `bounded`."""
     return x * xp.astype(condition, x.dtype) if is_exported(xp) else xp.where(condition, x, 0.0)
+
+
+def bounded(xp: Namespace, x: Array, limit: Array) -> Array:
+    """For an x that is discarded above the limit. Only a product needs this, as 0·inf is NaN."""
+    return xp.clamp_max(x, limit) if is_exported(xp) else x

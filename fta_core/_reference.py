@@ -10,7 +10,7 @@ The CPU kernels compile these same functions, with SIMD vectors for arrays.
 import math
 from typing import NamedTuple
 
-from ._branches import at_least, at_most, positive_part, zero_unless
+from ._branches import at_least, at_most, bounded, positive_part, zero_unless
 from ._types import Array, Namespace
 
 PAPER, CONTINUOUS, ONE_HOT = range(3)  # TA with closed tiles is PAPER at η = 0
@@ -46,7 +46,7 @@ def values(xp: Namespace, z: Array, t: Tiles) -> Array:
     active = d <= t.eta
     if t.ramp == ONE_HOT:
         active = active & ((z != t.right) | (z == t.high))
-    return zero_unless(xp, active, peak - at_most(xp, d, t.eta))
+    return zero_unless(xp, active, peak - bounded(xp, d, t.eta))
 
 
 def times_slopes(xp: Namespace, z: Array, t: Tiles, factor: Array) -> Array:

@@ -116,7 +116,9 @@ def plan_forward(
     numbers["bias_size"] = has_bias * sizes.outputs
     inputs = sizes.inputs | ({"bias": (sizes.outputs,)} if has_bias else {})
     items = sizes.members * sizes.batch * math.ceil(sizes.outputs / BLOCK_COLUMNS)
-    return Plan(kernel, inputs, {"out": sizes.out}, Work(items, sizes.nanoseconds), numbers)
+    # A last block that is narrow takes less time, so no thread should be left with it alone.
+    turns = 2 if sizes.outputs > BLOCK_COLUMNS and sizes.outputs % BLOCK_COLUMNS else 1
+    return Plan(kernel, inputs, {"out": sizes.out}, Work(items, sizes.nanoseconds, turns), numbers)
 
 
 def _blocks_of_panels(sizes: _Sizes) -> dict[str, int]:
