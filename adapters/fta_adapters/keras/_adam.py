@@ -10,9 +10,9 @@ from . import _private
 
 @keras.saving.register_keras_serializable(package="fta_core")
 class FusedAdam(keras.optimizers.Adam):
-    """Keras' Adam, with the same arguments and results, in one operation per weight on TensorFlow.
+    """Keras' Adam, with the same arguments and steps, in one operation per weight on TensorFlow.
 
-    There Keras' own takes eleven passes over each weight, and `FTADense` has k times the weights of
+    There Keras' own takes twelve passes over each weight, and `FTADense` has k times the weights of
     a Dense. On other backends, with ``amsgrad`` and for sparse gradients, it is Keras' own.
 
     Example:
