@@ -31,7 +31,7 @@ def fta(
         type. With m tilings, m·k takes the place of k.
 
     Example:
-        >>> from fta_core import Tiling
+        >>> from fta_core import Tiling, fta
         >>> fta([0.3], Tiling(0, 1, tiles=4))
         array([0.95, 1.  , 0.8 , 0.  ])
     """
@@ -74,7 +74,7 @@ def ta(
         ``(…, d·k)``, or ``(…, d, k)`` if not flattened.
 
     Example:
-        >>> from fta_core import Tiling
+        >>> from fta_core import Tiling, ta
         >>> ta([0.25], Tiling(0, 1, tiles=4))
         array([1., 1., 0., 0.])
         >>> ta([0.25], Tiling(0, 1, tiles=4), closed="left")
@@ -107,7 +107,7 @@ def fta_vjp(
         An array of z's shape.
 
     Example:
-        >>> from fta_core import Tiling
+        >>> from fta_core import Tiling, fta_vjp
         >>> fta_vjp([0.3], [1, 10, 100, 1000], Tiling(0, 1, tiles=4))
         array([99.])
     """
@@ -138,7 +138,7 @@ def overflow(z: Array, tiling: Tilings, axis: int = -1, flatten: bool = True) ->
         ``(…, 2d)``, or ``(…, d, 2)`` if not flattened. Both are 0 for an input in the range.
 
     Example:
-        >>> from fta_core import Tiling
+        >>> from fta_core import Tiling, overflow
         >>> overflow([-3, 0.5, 1.25], Tiling(0, 1))
         array([3.  , 0.  , 0.  , 0.  , 0.  , 0.25])
     """

@@ -16,6 +16,7 @@ def dtype_name(x: Array) -> str:
 
     Example:
         >>> import numpy as np
+        >>> from fta_core.data import dtype_name
         >>> dtype_name(np.ones(3, "float16"))
         'float16'
     """

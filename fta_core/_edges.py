@@ -57,6 +57,7 @@ def fit_edges(
         data it is in NumPy.
 
     Example:
+        >>> from fta_core import fit_edges
         >>> fit_edges([[1], [2], [4], [8], [100]], tiles=4).round(1)
         array([[  1. ,   2.5,   5.8,  40.4, 100. ]])
         >>> fit_edges([[3], [4], [4.8]], edges=[[0, 1, 2, 3, 4]], grow=True).round(1)

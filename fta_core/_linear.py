@@ -33,7 +33,7 @@ def fta_linear(
         ``(…, out)``.
 
     Example:
-        >>> from fta_core import Tiling
+        >>> from fta_core import Tiling, fta_linear
         >>> fta_linear([0.3], [[1], [10], [100], [1000]], [0.05], Tiling(0, 1, tiles=4))
         array([91.])
     """
@@ -64,7 +64,7 @@ def fta_matmul(z: Array, weight: Array, tiling: Tilings, impl: Impl = "auto") ->
 
     Example:
         >>> import numpy as np
-        >>> from fta_core import Tiling
+        >>> from fta_core import Tiling, fta_matmul
         >>> five_critics = np.ones((5, 8 * 20, 1))
         >>> fta_matmul(np.zeros((32, 8)), five_critics, Tiling(-3, 3, tiles=20)).shape
         (5, 32, 1)
@@ -97,7 +97,7 @@ def fta_matmul_vjp(
         A pair: an array of z's shape, and one of the weight's.
 
     Example:
-        >>> from fta_core import Tiling
+        >>> from fta_core import Tiling, fta_matmul_vjp
         >>> weight, tiling = [[1], [10], [100], [1000]], Tiling(0, 1, tiles=4)
         >>> of_z, of_weight = fta_matmul_vjp([0.3], weight, [1], tiling)
         >>> of_z, of_weight.ravel()

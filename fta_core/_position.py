@@ -29,6 +29,7 @@ def tile_position(
         An array of z's shape. Half types become float32, as they are too coarse for a position.
 
     Example:
+        >>> from fta_core import tile_position
         >>> tile_position([[-5], [0.5], [5.5], [float("inf")]], [[0, 1, 1, 10]]).ravel()
         array([0. , 0.5, 2.5, 3. ])
     """

@@ -50,7 +50,8 @@ def refit_weights(
         The weight and the bias, each with its own library, device and type.
 
     Example:
-        >>> from fta_core import fta_linear
+        >>> import numpy as np
+        >>> from fta_core import Tiling, fta_linear, refit_weights, tile_position
         >>> old, new = [np.linspace(0, 1, 21)], [np.linspace(0, 2, 21)]
         >>> weight, tiling = np.arange(20.0)[:, None], Tiling.of_positions(20)
         >>> fta_linear(tile_position([0.5], old), weight, None, tiling).round()

@@ -27,7 +27,7 @@ def fta_sparse(z: Array, tiling: Tilings, impl: Impl = "auto") -> tuple[Array, A
         input makes only its own values NaN, where `fta` has NaN in all k tiles.
 
     Example:
-        >>> from fta_core import Tiling
+        >>> from fta_core import Tiling, fta_sparse
         >>> fta_sparse([0.35], Tiling(0, 1, tiles=10))
         (array([2, 3, 4, 5]), array([0.95, 1.  , 0.95, 0.  ]))
     """

@@ -35,6 +35,7 @@ class Spec:
         features: The number of features if each has its own bounds, and otherwise None.
 
     Example:
+        >>> from fta_core import Spec, Tiling
         >>> spec = Spec([Tiling(0, 1, 5), Tiling(0, 2, 5)])
         >>> spec.out_features(3)
         30

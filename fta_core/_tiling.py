@@ -37,6 +37,7 @@ class Tiling:
             to η, and then jumps to 0. ``"continuous"`` gives ``1 − x/η``, which has no jump.
 
     Example:
+        >>> from fta_core import Tiling
         >>> tiling = Tiling(0, 1, tiles=4)
         >>> tiling.delta, tiling.eta, tiling.max_active
         (0.25, 0.25, 4)
@@ -111,6 +112,8 @@ class Tiling:
             steps: How many batches to read. Data that repeats for ever needs it.
 
         Example:
+            >>> import numpy as np
+            >>> from fta_core import Tiling
             >>> Tiling.from_data(np.arange(101), tiles=8, coverage=0.5)
             Tiling(low=25.0, high=75.0, tiles=8, eta=6.25, ramp='continuous')
         """
@@ -139,6 +142,7 @@ class Tiling:
             ramp: As in `Tiling`.
 
         Example:
+            >>> from fta_core import Tiling
             >>> Tiling.of_positions(4)
             Tiling(low=0.0, high=4.0, tiles=4, eta=1.0, ramp='continuous')
         """

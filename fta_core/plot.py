@@ -39,6 +39,9 @@ def tiles(
         edges: ``(d, k + 1)``, as in `fta_core.tile_position`. With them, η is measured in tiles.
 
     Example:
+        >>> import matplotlib.pyplot as plt
+        >>> from fta_core import Tiling
+        >>> from fta_core.plot import tiles
         >>> figure = tiles(Tiling(0, 1, tiles=4), etas=[0.1])
         >>> len(figure.axes)
         4
@@ -92,6 +95,9 @@ def histogram(
         gaps: ``(d,)``, as in `fta_core.tile_position`.
 
     Example:
+        >>> import matplotlib.pyplot as plt
+        >>> from fta_core import Tiling
+        >>> from fta_core.plot import histogram
         >>> figure = histogram([[0.1], [0.2], [0.7], [5.0]], Tiling(0, 1, tiles=2))
         >>> [float(bar.get_height()) for bar in figure.axes[0].patches]  # tiles, below, above
         [0.5, 0.25, 0.0, 0.25]
@@ -142,6 +148,10 @@ def curves(
         edges: For a weight, ``(d, k + 1)``, as in `fta_core.tile_position`.
 
     Example:
+        >>> import matplotlib.pyplot as plt
+        >>> import numpy as np
+        >>> from fta_core import Tiling
+        >>> from fta_core.plot import curves
         >>> figure = curves(np.ones((8, 1)), ["age", "height"], tiling=Tiling(0, 200, tiles=4))
         >>> [axes.get_xlabel() for axes in figure.axes]
         ['age', 'height']

@@ -44,6 +44,7 @@ class FTATransformer(TransformerMixin, BaseEstimator):
         dtype_: The type that it was fitted in, and so the narrowest that it computes in.
 
     Example:
+        >>> from fta_adapters.sklearn import FTATransformer
         >>> FTATransformer(tiles=4).fit([[0], [1]]).transform([[0.3]])
         array([[0.8, 1. , 0.2, 0. ]])
     """

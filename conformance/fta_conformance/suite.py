@@ -38,7 +38,7 @@ def reproduce(name: str, case: Case) -> None:
         case: The call to make.
 
     Example:
-        >>> from fta_conformance import Settings
+        >>> from fta_conformance import Case, Settings, reproduce
         >>> reproduce("numpy-reference", Case((Settings(0, 1, 4),), values=(0.3,), shape=(1, 1)))
     """
     target = BY_NAME[name]
@@ -66,6 +66,7 @@ def check(
         only: A single case to run.
 
     Example:
+        >>> from fta_conformance import check
         >>> from fta_core import Tiling, ta
         >>> def forgets_the_ramp(z, low, high, tiles, eta):
         ...     return ta(z, Tiling(low, high, tiles))

@@ -1,4 +1,4 @@
-"""A researcher's own activation, which a layer names as ``module:Class``."""
+"""An activation that a layer names as ``module:Class``: a researcher's own, or the one here."""
 
 import functools
 import pkgutil
@@ -8,6 +8,15 @@ from torch import Tensor, nn
 
 from .config import Layer
 from .layers import Generators
+
+
+class RadialBasis(nn.Module):
+    """The FTA paper's rival: exp(−(x − c)²/2) for 20 centres c, from −20 to 18."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        distances = x[..., None] - torch.arange(-20.0, 20, 2)
+        # Beyond this the result is under 10⁻³⁴, and `exp` is slow where it underflows.
+        return (distances * distances).mul_(-0.5).clamp_(min=-80).exp_().flatten(-2)
 
 
 def make(layer: Layer) -> tuple[nn.Module, int]:

@@ -27,7 +27,7 @@ def outputs(config: DQN, actions: int) -> int:
         "reward": 1,
         **dict.fromkeys(GOALS, actions),
         "reconstruction": PIXELS,
-        "successor": activations.features(config.layer) + PIXELS,
+        "successor": activations.features(config.layer),
     }[config.auxiliary or "none"]
 
 
@@ -35,27 +35,29 @@ def loss(
     config: DQN, network: QNetwork, target: QNetwork, batch: Batch, z: Tensor, z_next: Tensor
 ) -> Tensor:
     """The mean squared error. ``z`` is the network's body now, and ``z_next`` the target's next."""
-    predicted, of_next_image = network.auxiliary(z), torch.zeros(())
+    predicted, wanted = network.auxiliary(z), _wanted(config, network, target, batch, z_next)
     if config.auxiliary in GOALS:
         predicted = batch.chosen(predicted)
-    elif config.auxiliary == "successor":  # it also predicts the next image, with weight 1
-        predicted, image = predicted[..., :-PIXELS], predicted[..., -PIXELS:]
-        of_next_image = functional.mse_loss(image, batch.next_observation.flatten(2).float())
-    wanted = _wanted(config, network, target, batch, z, z_next)
-    return config.auxiliary_weight * functional.mse_loss(predicted, wanted) + of_next_image
+    if config.auxiliary != "successor":
+        return config.auxiliary_weight * functional.mse_loss(predicted, wanted)
+    # As in the source, the representation in the target gets a gradient too.
+    of_features = functional.mse_loss(predicted, network.features(z) + wanted)
+    of_image = functional.mse_loss(network.next_image(z), batch.next_observation.float())
+    return config.auxiliary_weight * of_features + of_image
 
 
 @torch.no_grad()
 def _wanted(
-    config: DQN, network: QNetwork, target: QNetwork, batch: Batch, z: Tensor, z_next: Tensor
+    config: DQN, network: QNetwork, target: QNetwork, batch: Batch, z_next: Tensor
 ) -> Tensor:
     if config.auxiliary == "reward":
         return batch.reward[..., None]
     if config.auxiliary == "reconstruction":
         return batch.observation.flatten(2).float()
-    later = target.auxiliary(z_next) * batch.discount[..., None]
-    if config.auxiliary == "successor":
-        return network.features(z) + later[..., :-PIXELS]
+    later = batch._replace(action=batch.next_action).chosen(target.auxiliary(z_next))
+    later *= batch.discount
+    if config.auxiliary == "successor":  # the source adds this one number to every feature
+        return later[..., None]
     goals = [row * len(CELLS) + column for row, column in GOALS[config.auxiliary or ""]]
     arrived = np.isin(agent_cells(batch.next_observation.numpy(), network.palette), goals)
-    return torch.from_numpy(arrived) + batch._replace(action=batch.next_action).chosen(later)
+    return torch.from_numpy(arrived) + later

@@ -32,7 +32,9 @@ class Layer:
     def idle_fields(self) -> dict[str, str]:
         """Those that change nothing, given the others, and why."""
         if self.bound is None:
-            return _because("it has no FTA", "layer.tiles", "layer.eta", "layer.ramp")
+            return _because(
+                "it has no FTA", "layer.bound", "layer.tiles", "layer.eta", "layer.ramp"
+            )
         return _because("it has FTA in place of ReLU", "layer.activation")
 
 
@@ -50,6 +52,10 @@ class DQN:
     init: Literal["paper", "torch"] = "paper"  # paper: Glorot, biases 0, the last in ±0.003
     auxiliary: Auxiliary | None = None
     auxiliary_weight: NonNegativeFloat = 1  # of that task's loss
+
+    # The weights of two penalties: the sums of the layer's outputs' sizes, and of their squares.
+    l1: PositiveFloat | None = None
+    l2: PositiveFloat | None = None
 
     # A run ends at the first of these.
     steps: PositiveInt = 100_000
@@ -71,6 +77,7 @@ class DQN:
     learning_rate: PositiveFloat = 1e-4
     weight_decay: NonNegativeFloat = 0
     amsgrad: bool = False
+    gradient_clip: PositiveFloat | None = None  # the greatest size of each number of a gradient
 
     # Every so often the target network moves `target_rate` of the way to the online one.
     target_every: PositiveInt | None = None  # None is no target network
@@ -162,7 +169,32 @@ class Forgetting:
         return found | _because("it tunes that setting, unless you add tuned=none", self.tuned)
 
 
-Config = DQN | DDPG | Drift | Forgetting
+@dataclass(frozen=True)
+class OML:
+    """Ten sine waves in turn, with no replay. A linear head on the layer learns them by SGD."""
+
+    layer: Layer
+    meta: bool  # whether the representation is meta-learned first, and then stays as it is
+
+    # To choose from: the head's rate, and the representation's. That is Adam's rate in
+    # meta-learning, or else its rate of SGD on the stream.
+    rates: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)]
+    body_rates: Annotated[tuple[NonNegativeFloat, ...], Field(min_length=1)]
+    tuning_seeds: PositiveInt = 2  # which choose them, and are never reported
+
+    before: tuple[PositiveInt, ...] = (64, 64)  # ReLU layers
+    steps: PositiveInt = 1_000  # of meta-learning, each on a new stream
+    updates: PositiveInt = 5  # on each wave
+    batch: PositiveInt = 8
+    streams: PositiveInt = 20  # that score a seed
+
+    def idle_fields(self) -> dict[str, str]:
+        return self.layer.idle_fields() | (
+            {} if self.meta else _because("it is not meta-learned", "steps")
+        )
+
+
+Config = DQN | DDPG | Drift | Forgetting | OML
 
 
 def _because(reason: str, *fields: str) -> dict[str, str]:

@@ -37,7 +37,13 @@ def train(
     predictions = auxiliary.outputs(config, flatdim(envs[0].action_space))
     network = QNetwork(rngs, config, envs[0], predictions)
     target = copy.deepcopy(network) if config.target_every else network
-    adam = Adam(network.parameters(), config.learning_rate, config.weight_decay, config.amsgrad)
+    adam = Adam(
+        network.parameters(),
+        config.learning_rate,
+        config.weight_decay,
+        config.amsgrad,
+        config.gradient_clip,
+    )
 
     logs: list[Log] = [defaultdict(list) for _ in seeds]
     returns, streaks, running = [0.0] * len(seeds), [0] * len(seeds), set(range(len(seeds)))
@@ -103,6 +109,10 @@ def loss(config: DQN, network: QNetwork, target: QNetwork, batch: Batch) -> torc
         wanted = batch.reward.addcmul(batch.discount, target.values(z_next).amax(-1))
     z = network.body(batch.observation)
     total = LOSSES[config.loss](batch.chosen(network.values(z)), wanted)
+    if config.l1:
+        total = total + config.l1 * network.features(z).abs().sum(-1).mean()
+    if config.l2:
+        total = total + config.l2 * network.features(z).square().sum(-1).mean()
     if config.auxiliary:
         total = total + auxiliary.loss(config, network, target, batch, z, z_next)
     return total * len(wanted)

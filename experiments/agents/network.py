@@ -12,6 +12,7 @@ from fta_core import Report, fta, overflow
 
 from . import activations, convolutions
 from .config import DQN, Layer
+from .decoder import Decoder
 from .layers import Chain, Embedding, Generators, Linear
 
 EMBEDDING = 4
@@ -62,7 +63,11 @@ class QNetwork(nn.Module):
         hidden = body(rngs, [inputs, *config.before], config.layer, paper)
         self.body = Chain(*encoder, *hidden)
         self.values = head(rngs, config.layer, [*config.after, actions], 0.003 if paper else None)
-        if auxiliary:
+        if config.auxiliary == "successor":  # it has the source's two heads
+            self.auxiliary = head(rngs, config.layer, [auxiliary, auxiliary])
+            self.next_image = head(rngs, config.layer, [convolutions.OUTPUTS])
+            self.next_image.extend([nn.ReLU(inplace=True), Decoder(rngs)])
+        elif auxiliary:
             self.auxiliary = head(rngs, config.layer, [*AUXILIARY_HIDDEN, auxiliary])
         self.weights = list(self.parameters())  # finding them anew would slow every step
 

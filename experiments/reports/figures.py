@@ -1,7 +1,9 @@
-"""Learning curves: a panel per task, and a row of panels per group of agents."""
+"""Learning curves: a figure per group of agents, with a panel per task."""
 
+import math
 import textwrap
 from collections.abc import Sequence
+from typing import Any
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
@@ -9,47 +11,52 @@ from matplotlib.ticker import EngFormatter
 from . import intervals
 from .measures import Row
 
-# Okabe and Ito's. Neighbours look alike, so a figure that needs few takes every second one.
-COLOURS = "#0072b2", "#56b4e9", "#d55e00", "#e69f00", "#009e73", "#cc79a7", "#000000"
+# Mostly Okabe and Ito's. Agents with FTA take the warm ones in turn, and all others the cool ones.
+WARM = "#d55e00", "#e69f00", "#7f2704", "#cc79a7"
+COOL = "#0072b2", "#009e73", "#000000", "#56b4e9", "#999999", "#5e3c99"
+MARKERS = "", "o", "s", "^"  # for each time that the colours come round
+COLUMNS = 2  # of panels, so that they can be read on a phone
 LINE = 30  # characters of a label
 
 
-def draw(
-    rows: Sequence[Row], groups: Sequence[Sequence[str]], x: str, y: str, bands: bool = True
-) -> Figure:
-    """The figure grows to hold its legends, however long the agents' names are."""
-    tasks, agents = list(dict.fromkeys(row.task for row in rows)), {row.agent for row in rows}
-    families = list(dict.fromkeys(_family(a) for group in groups for a in group if a in agents))
-    colours = COLOURS[::2] if len(families) <= len(COLOURS[::2]) else COLOURS
-    groups = [present for group in groups if (present := [a for a in group if a in agents])]
+def draw(rows: Sequence[Row], agents: Sequence[str], x: str, y: str, bands: bool = True) -> Figure:
+    """The figure grows to hold its legend, however long the agents' names are."""
+    rows = [row for row in rows if row.agent in agents]
+    tasks = list(dict.fromkeys(row.task for row in rows))
+    agents = [agent for agent in agents if any(row.agent == agent for row in rows)]
     labels = {name: textwrap.wrap(name, LINE) for name in [*tasks, *agents]}
-    legend_lines = max(sum(len(labels[agent]) + 0.5 for agent in group) for group in groups)
-    height = 0.4 + 0.2 * max(len(labels[task]) for task in tasks)
-    height += max(2.7, 0.8 + 0.18 * legend_lines) * len(groups)
-    figure = Figure(figsize=(3.4 + 3 * len(tasks), height), layout="constrained")
-    panels = figure.subplots(len(groups), len(tasks), squeeze=False, sharex="col", sharey="col")
-    for group, line in zip(groups, panels, strict=True):
-        handles = {}
-        for row in (row for row in rows if row.agent in group):
-            axes, found = line[tasks.index(row.task)], intervals.mean(row.curve)
-            colour = colours[families.index(_family(row.agent)) % len(colours)]
-            (handles[row.agent],) = axes.plot(
-                row.x, found.value, "--" if row.target else "-", c=colour
-            )
-            if bands:
-                axes.fill_between(row.x, found.low, found.high, color=colour, alpha=0.13, lw=0)
-        line[0].set_ylabel(y)
-        names = ["\n".join(labels[agent]) for agent in handles]
-        legend = line[-1].legend(
-            handles.values(), names, loc="center left", bbox_to_anchor=(1, 0.5)
+    columns, lines = min(COLUMNS, len(tasks)), math.ceil(len(tasks) / COLUMNS)
+    of_legend, of_title = (max(len(labels[name]) for name in names) for names in (agents, tasks))
+    height = 0.3 + 0.22 * (of_legend + 0.2) * math.ceil(len(agents) / 2)
+    figure = Figure(figsize=(7.2, height + (2.7 + 0.2 * of_title) * lines), layout="constrained")
+    panels = {task: figure.add_subplot(lines, columns, n) for n, task in enumerate(tasks, 1)}
+
+    styles, handles = _styles(agents), {}
+    for row in rows:
+        axes, found, style = panels[row.task], intervals.mean(row.curve), styles[_family(row.agent)]
+        (handles[row.agent],) = axes.plot(
+            row.x, found.value, ls="--" if row.target else "-", **style
         )
-        for text in legend.get_texts():
-            text.set_parse_math(False)
-    for task, column in zip(tasks, panels.T, strict=True):
-        column[0].set_title("\n".join(labels[task]), parse_math=False)
-        column[-1].set_xlabel(x)
-        column[-1].xaxis.set_major_formatter(EngFormatter(sep=""))
+        if bands:
+            axes.fill_between(row.x, found.low, found.high, color=style["c"], alpha=0.13, lw=0)
+    for n, (task, axes) in enumerate(panels.items()):
+        axes.set_title("\n".join(labels[task]), parse_math=False)
+        axes.set(xlabel=x, ylabel="" if n % columns else y)
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    names = ["\n".join(labels[agent]) for agent in agents]
+    legend = figure.legend([handles[a] for a in agents], names, loc="outside upper center", ncols=2)
+    for text in legend.get_texts():
+        text.set_parse_math(False)
     return figure
+
+
+def _styles(agents: Sequence[str]) -> dict[str, dict[str, Any]]:
+    families, styles = list(dict.fromkeys(map(_family, agents))), {}
+    for has_fta, colours in (True, WARM), (False, COOL):
+        for n, family in enumerate(f for f in families if ("FTA" in f.split()[0]) == has_fta):
+            turn, place = divmod(n, len(colours))
+            styles[family] = {"c": colours[place], "marker": MARKERS[turn % len(MARKERS)]}
+    return styles
 
 
 def _family(agent: str) -> str:

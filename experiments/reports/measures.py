@@ -1,5 +1,6 @@
 """From stored runs to learning curves and scores."""
 
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
@@ -105,19 +106,32 @@ def forgetting(results: list[Result]) -> Iterator[Row]:
 
 def _tuning(result: Result) -> dict[str, float | str]:
     """What a forgetting agent costs, and what it chose. Format 1 has only the rate."""
-    config, runs = result["config"], result["runs"]
-
-    def chosen(name: str, tried: list[float]) -> str:
-        found = ", ".join(sorted({f"{run[name][0]:g}" for run in runs}))
-        return f"{found}, of {len(tried)} from {min(tried):g} to {max(tried):g}"
-
-    tuned = config["tuned"]
+    config = result["config"]
+    chosen, tuned = functools.partial(_chosen, result), config["tuned"]
     return {
         "parameters": float(_table(result, "parameters").mean()),
         "µs per step": float(np.median(_table(result, "microseconds"))),
         "rate": chosen("learning_rate", config["rates"]),
         "own setting": f"{tuned} {chosen('tuned_value', config['values'])}" if tuned else "",
     }
+
+
+def _chosen(result: Result, name: str, tried: list[float]) -> str:
+    found = ", ".join(sorted({f"{run[name][0]:g}" for run in result["runs"]}))
+    return f"{found}, of {len(tried)} from {min(tried):g} to {max(tried):g}"
+
+
+def waves(results: list[Result]) -> Iterator[Row]:
+    for result in results:
+        errors, config = _table(result, "error"), result["config"]
+        notes: dict[str, float | str] = {
+            "parameters": float(_table(result, "parameters").mean()),
+            "seconds of meta-learning": round(float(_table(result, "meta_seconds").mean()), 1),
+            "head's rate": _chosen(result, "learning_rate", config["rates"]),
+            "representation's rate": _chosen(result, "tuned_value", config["body_rates"]),
+        }
+        x, scores = np.arange(1, errors.shape[1] + 1), {"error at the end": errors[:, -1]}
+        yield Row(result["task"], result["agent"], x, errors, scores, notes)
 
 
 def best_rates(results: list[Result]) -> Iterator[Row]:

@@ -1,4 +1,4 @@
-"""``report.md`` and a figure per suite, from a folder of results."""
+"""``report.md`` and figures, from a folder of results."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -64,13 +64,19 @@ def _section(folder: Path, suite: str, results: list[store.Result], rows: list[R
     for change in dict.fromkeys(agent.partition(" ")[2] for agent in changed):
         pairs += [pair.replace(" − ", f" {change} − ") + f" {change}" for pair in view.pairs]
     is_smoke = any(result["smoke"] for result in results)
-    figure = figures.draw(rows, groups, view.x, view.y, bands=not is_smoke)
-    figure.savefig(folder / f"{suite}.png", dpi=100)
+    pictures: list[str] = []
+    shown: set[str] = set()
+    for number, group in enumerate(groups, 1):
+        if {row.agent for row in rows}.intersection(group) - shown:  # it has something new
+            name = f"{suite}.png" if not pictures else f"{suite}-{number}.png"
+            figures.draw(rows, group, view.x, view.y, not is_smoke).savefig(folder / name, dpi=130)
+            pictures.append(f"[![Learning curves of {suite}]({name})]({name})")
+            shown.update(group)
     minutes = sum(result["seconds"] for result in results) / 60
     versions = sorted({" ".join(item) for result in results for item in result["versions"]})
     parts = [
         f"## {suite}",
-        f"![Learning curves of {suite}]({suite}.png)",
+        *pictures,
         f"The runs took {minutes:,.0f} minutes of one core, with {', '.join(versions)}.",
         SMOKE if is_smoke else "",
         view.remark,

@@ -11,7 +11,7 @@ class View(NamedTuple):
     measure: measures.Measure
     x: str
     y: str
-    groups: Sequence[str]  # the agents of each row of panels
+    groups: Sequence[str]  # the agents of each figure
     pairs: Sequence[str]  # agents, or tasks, to subtract
     remark: str = ""
 
@@ -35,6 +35,7 @@ VIEWS = {
         [
             "DQN DQN+target DQN-Large DQN-Large+target DQN-FTA DQN-FTA+target",
             "DQN-FTA DQN-FTA-1 LN-ReLU LN-FTA-3 LN-FTA-3-continuous",
+            "DQN-FTA DQN-Large DQN-L1 DQN-L2 DQN-RBF",
         ],
         [
             "DQN-FTA − DQN",
@@ -49,6 +50,8 @@ VIEWS = {
             "LN-FTA-3 − LN-ReLU",
             "LN-FTA-3 − DQN-FTA-1",
             "LN-FTA-3-continuous − LN-FTA-3",
+            *(f"DQN-FTA − DQN-{rival}" for rival in ("L1", "L2", "RBF")),
+            *(f"DQN-{rival} − DQN-Large" for rival in ("L1", "L2")),
         ],
         "Sparsities count outputs, and out of range is a share; all are final.",
     ),
@@ -96,5 +99,13 @@ VIEWS = {
         "they vary with the machine's load. "
         "The drop is from a task's best accuracy to "
         "its last, averaged over all tasks but the last.",
+    ),
+    "oml": View(
+        measures.waves,
+        "waves seen",
+        "squared error on all waves",
+        ["ReLU OML-ReLU FTA OML-FTA"],
+        ["FTA − ReLU", "OML-FTA − OML-ReLU", "OML-FTA − FTA", "OML-ReLU − ReLU"],
+        "Each agent's two rates were chosen on other seeds. Seconds are of one core, for one seed.",
     ),
 }

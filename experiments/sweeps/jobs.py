@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import torch
 
-from ..agents import dqn, drift, forgetting
-from ..agents.config import DDPG, DQN, Config, Drift, Forgetting
+from ..agents import dqn, drift, forgetting, oml
+from ..agents.config import DDPG, DQN, OML, Config, Drift, Forgetting
 from . import store
 from .suites import Setup
 
@@ -36,6 +36,8 @@ class Job(NamedTuple):
         if isinstance(config, Forgetting):
             runs = len(forgetting.trials(config)) * config.tuning_seeds + len(self.seeds)
             return runs * config.steps * (2e-3 if config.stream == "permuted" else 4e-4)
+        if isinstance(config, OML):
+            return (len(config.body_rates) + 1) * (config.streams + config.meta * config.steps) / 20
         if isinstance(config, DDPG):
             return config.steps * 0.004 * len(self.seeds)
         if isinstance(config, Drift):
@@ -49,7 +51,7 @@ class Job(NamedTuple):
 
 def stack_size(setup: Setup) -> int:
     """Seeds per job: fewer where a stack gains little, or where its runs would end far apart."""
-    if isinstance(setup.config, Forgetting):
+    if isinstance(setup.config, Forgetting | OML):
         return 100  # each job chooses its settings anew
     if isinstance(setup.config, DDPG) or (isinstance(setup.config, DQN) and setup.config.streak):
         return 1
@@ -68,6 +70,8 @@ def train(
         return [ddpg.train(config, seed, progress) for seed in seeds]
     if isinstance(config, Drift):
         return drift.train(config, seeds, progress)
+    if isinstance(config, OML):
+        return oml.train(config, seeds, progress)
     return forgetting.train(config, seeds, progress)
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from ..agents import auxiliary
-from ..agents.config import DDPG, DQN, Config, Drift, Forgetting, Layer
+from ..agents.config import DDPG, DQN, OML, Config, Drift, Forgetting, Layer
 
 BUDGETS = "smoke", "standard", "paper"
 T = TypeVar("T")
@@ -45,6 +45,7 @@ PAPER_STEPS = {
     "Acrobot-v1": 200_000,
     "LunarLander-v3": 500_000,
 }
+RADIAL_BASIS = "experiments.agents.activations:RadialBasis"
 # At the standard budget, for the agents that the headline claims compare.
 MORE_SEEDS = {"DQN": 10, "DQN-FTA": 10, "LN-ReLU": 10, "LN-FTA-3": 10, "LN-FTA-3-continuous": 20}
 
@@ -80,6 +81,14 @@ def control(choices: Choices) -> Iterator[Setup]:
                 every = choices.pick(10, 1_000, 1_000)
                 config = replace(config, target_every=every)
                 yield Setup(env, f"{agent}+target", config, choices.pick(2, 5, 20))
+        wide = _classic(choices, env, published["DQN-Large"])
+        rivals = {
+            "DQN-L1": replace(wide, l1=0.001),
+            "DQN-L2": replace(wide, l2=0.001),
+            "DQN-RBF": replace(wide, layer=Layer(activation=RADIAL_BASIS)),
+        }
+        for agent, config in rivals.items():
+            yield Setup(env, agent, config, choices.pick(2, 5, 20))
 
 
 def bounds(choices: Choices) -> Iterator[Setup]:
@@ -122,22 +131,23 @@ def taxi(choices: Choices) -> Iterator[Setup]:
             encoder="embedding",
             before=(50,),
             init="torch",
-            steps=choices.steps or 100 * episodes,
+            steps=choices.steps or 102 * episodes,
             episodes=None if choices.steps else episodes,
-            episode_steps=100,
+            episode_steps=102,
             random_steps=128,
-            epsilon_decay=10_000,
+            epsilon_decay=400,
             evaluate_every=None,
             batch=128,
-            buffer=100_000,
+            buffer=10_000,
             loss="huber",
             learning_rate=1e-3,
             weight_decay=0.01,
             amsgrad=True,
-            target_every=choices.pick(2, 100, 100),
+            gradient_clip=100,
+            target_every=choices.pick(2, 25, 25),
             target_unit="episodes",
         )
-        yield Setup(config.env, agent, config, choices.pick(2, 5, 20))
+        yield Setup(config.env, agent, config, choices.pick(2, 20, 20))
 
 
 MAZE_LAYERS = {"FTA": Layer(32, 2, eta=0.4), "ReLU": Layer(32), "ReLU-640": Layer(640)}
@@ -175,8 +185,10 @@ def maze(choices: Choices) -> Iterator[Setup]:
         for agent, layer in MAZE_LAYERS.items():
             config = _maze(choices, layer, 2_500)
             config = replace(config, auxiliary=second_head, auxiliary_weight=weight)
+            if task == "successor":  # whose gradients are large enough for the source's clip to act
+                config = replace(config, gradient_clip=100)
             seeds = choices.pick(2, 3 if second_head and agent != "FTA" else 5, 5)
-            in_budget = choices.pick(True, agent != "ReLU-640", True)
+            in_budget = choices.pick(True, agent != "ReLU-640" and task != "successor", True)
             chosen = task in choices.auxiliaries if choices.auxiliaries else in_budget
             yield Setup(task, agent, config, seeds, chosen)
 
@@ -238,7 +250,24 @@ def forgetting(choices: Choices) -> Iterator[Setup]:
                 yield Setup(f"{stream}, {size}", agent, config, choices.pick(2, 20, 20))
 
 
+# Each pair has the same number of parameters, and every agent has 5 × 4 trials.
+OML_LAYERS = {"ReLU": Layer(170, norm=True), "FTA": Layer(132, 3, ramp="continuous", norm=True)}
+OML_RATES = 3e-4, 1e-3, 3e-3, 1e-2, 3e-2
+OML_BODY_RATES = {False: (0, 1e-3, 1e-2, 0.1), True: (3e-4, 1e-3, 3e-3, 1e-2)}
+
+
+def oml(choices: Choices) -> Iterator[Setup]:
+    for meta, body_rates in OML_BODY_RATES.items():
+        for agent, layer in OML_LAYERS.items():
+            config = OML(layer, meta, OML_RATES, body_rates)
+            if choices.budget == "smoke":
+                config = OML(layer, meta, OML_RATES[:2], body_rates[:1], 1, updates=1, streams=1)
+            if meta:
+                config = replace(config, steps=choices.steps or choices.pick(2, 1_000, 20_000))
+            yield Setup("sines", "OML-" * meta + agent, config, choices.pick(2, 10, 10))
+
+
 SUITES = {
     suite.__name__.replace("_", "-"): suite
-    for suite in (control, bounds, continuous, taxi, maze, maze_terminal, drift, forgetting)
+    for suite in (control, bounds, continuous, taxi, maze, maze_terminal, drift, forgetting, oml)
 }

@@ -42,7 +42,8 @@ def diagnose(
         steps: How many batches to read. Data that repeats for ever needs it.
 
     Example:
-        >>> from fta_core import Tiling
+        >>> import numpy as np
+        >>> from fta_core import Tiling, diagnose
         >>> diagnose(np.linspace(0, 10, 1001), Tiling(0, 1)).advice
         'Too narrow: 90% of inputs are out of range. Try low=0.05, high=9.95.'
     """
@@ -62,7 +63,7 @@ class Tally:
         dtype: The name of the type that the inputs had, if they were widened before `add`.
 
     Example:
-        >>> from fta_core import Tiling
+        >>> from fta_core import Tally, Tiling
         >>> tally = Tally(Tiling(0, 1))
         >>> tally.add([[0.2], [0.7]])
         >>> tally.add([[0.4], [5.0]])

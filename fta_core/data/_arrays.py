@@ -36,6 +36,7 @@ def to_numpy(z: Array) -> np.ndarray:
 
     Example:
         >>> import pandas as pd
+        >>> from fta_core.data import to_numpy
         >>> to_numpy(pd.Series([1, None], dtype="Int64"))
         array([ 1., nan])
     """

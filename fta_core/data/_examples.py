@@ -31,6 +31,8 @@ class Examples:
         dtype: The name of the type that the batches came in, once one has been read.
 
     Example:
+        >>> import numpy as np
+        >>> from fta_core.data import Examples
         >>> [rows.shape for rows in Examples(np.ones((4, 3, 5)), axis=1)]
         [(20, 3)]
     """
@@ -127,6 +129,7 @@ def examples(data: Data, axis: int = -1) -> Iterator[np.ndarray]:
         axis: The axis that holds the d features.
 
     Example:
+        >>> from fta_core.data import examples
         >>> next(examples([1, 2]))
         array([[1.],
                [2.]])

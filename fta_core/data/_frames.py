@@ -38,6 +38,7 @@ def column_names(data: object) -> list[str] | None:
 
     Example:
         >>> import pandas as pd
+        >>> from fta_core.data import column_names
         >>> column_names(pd.DataFrame({"age": [31], "height": [1.7]}))
         ['age', 'height']
     """

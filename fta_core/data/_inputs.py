@@ -31,7 +31,9 @@ class Inputs:
         numbers: How many numbers each of those examples has, or else 0.
 
     Example:
+        >>> import numpy as np
         >>> from jax import tree
+        >>> from fta_core.data import Inputs
         >>> inputs = Inputs({"x": np.ones((5, 3))}, tree.map)
         >>> [batch["x"].shape for batch in inputs.batches(size=4)]
         [(4, 3), (1, 3)]

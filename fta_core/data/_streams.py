@@ -23,6 +23,8 @@ def is_stream(data: Data) -> bool:
         data: Any data.
 
     Example:
+        >>> import numpy as np
+        >>> from fta_core.data import is_stream
         >>> is_stream([np.ones((4, 2)), np.ones((4, 2))]), is_stream([[1, 2], [3, 4]])
         (True, False)
     """
@@ -59,6 +61,8 @@ def batches(data: Data, steps: int | None = None) -> Iterator[Array]:
         steps: How many batches to read. Data that repeats for ever needs it.
 
     Example:
+        >>> import numpy as np
+        >>> from fta_core.data import batches
         >>> pairs = [(np.ones((4, 2)), np.zeros(4))] * 3
         >>> [x.shape for x in batches(pairs, steps=2)]
         [(4, 2), (4, 2)]

@@ -9,6 +9,7 @@ from scipy import ndimage
 
 from experiments.agents import auxiliary, dqn
 from experiments.agents.convolutions import Convolutions
+from experiments.agents.decoder import Decoder
 from experiments.agents.replay import Batch
 from experiments.envs.maze import CELLS, CHANNEL_EACH, SOURCE, agent_cells
 from experiments.sweeps import suites
@@ -70,6 +71,22 @@ def test_the_encoder_gives_the_values_and_gradients_of_torchs_convolutions(versi
     torch.testing.assert_close(*found)
 
 
+def test_the_decoder_is_torchs_transposed_convolutions_from_the_same_range_of_weights():
+    decoder, x = (
+        Decoder([np.random.default_rng(seed) for seed in range(2)]),
+        torch.randn(2, 5, 1024),
+    )
+    layers = torch.nn.ConvTranspose2d(16, 32, 4, 2, 2), torch.nn.ConvTranspose2d(32, 3, 4, 1, 1)
+    y = x[1].view(5, 8, 8, 16).permute(0, 3, 1, 2)
+    for layer, weight, bias in zip(layers, decoder.weights, decoder.biases, strict=True):
+        torch.testing.assert_close(weight.max(), layer.weight.max(), rtol=0.02, atol=0)
+        y = torch.func.functional_call(layer, {"weight": weight[1], "bias": bias[1]}, y).relu()
+    torch.testing.assert_close(decoder(x)[1], y.permute(0, 2, 3, 1))
+
+
+COUNTING = "virtual-1", "virtual-5", "successor"
+
+
 @pytest.mark.parametrize("task", auxiliary.TASKS)
 def test_what_an_auxiliary_head_learns(task):
     config = next(suites.maze(suites.Choices("smoke", steps=1))).config
@@ -79,7 +96,7 @@ def test_what_an_auxiliary_head_learns(task):
     last = network.auxiliary[-1]
     with torch.no_grad():
         last.weight.zero_()
-        last.bias.copy_(torch.arange(4) if task.startswith("virtual") else 2)
+        last.bias.copy_(torch.arange(last.bias.numel()) if task in COUNTING else 2)
     before, arrived, past = (torch.tensor(image) for image, *_ in play((7, 5), RIGHT, RIGHT, RIGHT))
     corner = torch.tensor(play((0, 1), LEFT)[0][0])
     batch = Batch(
@@ -96,9 +113,11 @@ def test_what_an_auxiliary_head_learns(task):
         "virtual-1": torch.tensor([1 + UP / 2, DOWN / 2, LEFT / 2]) - 1,
         "virtual-5": torch.tensor([1 + UP / 2, DOWN / 2, 1 + LEFT / 2]) - 1,
         "reconstruction": batch.observation - 2.0,
-        "successor": network.features(z) + 2 / 2 - 2,
+        "successor": network.features(z) + batch.next_action[..., None] / 2 - torch.arange(640),
     }[task]
-    of_next_image = (batch.next_observation - 2.0).square().mean() * (task == "successor")
+    of_next_image = 0
+    if task == "successor":
+        of_next_image = (batch.next_observation - network.next_image(z)).square().mean()
     loss = auxiliary.loss(config, network, network, batch, z, z_next)
     wanted = 0.1 * errors.square().mean() + of_next_image
     torch.testing.assert_close(loss, wanted, rtol=3e-7, atol=0)

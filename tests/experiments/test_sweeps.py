@@ -19,8 +19,8 @@ from experiments.__main__ import main
 from experiments.reports import figures, intervals, measures, report
 from experiments.sweeps import jobs, store, suites, sweep
 
-CURVES = {"control": 40, "bounds": 8, "continuous": 10, "taxi": 2, "maze": 18}
-CURVES |= {"maze-terminal": 2, "drift": 15, "forgetting": 12}
+CURVES = {"control": 52, "bounds": 8, "continuous": 10, "taxi": 2, "maze": 18}
+CURVES |= {"maze-terminal": 2, "drift": 15, "forgetting": 12, "oml": 4}
 SMALL = "run control --budget smoke --env CartPole-v1"
 
 
@@ -102,6 +102,23 @@ if __name__ == "__main__":
     assert numbers(tmp_path / "remote") == numbers(tmp_path / "out") != {}
 
 
+def test_with_no_agent_named_a_bound_leaves_the_controls_out(command, tmp_path):
+    assert "Left out: layer.bound would give LN-ReLU FTA" in command(f"{SMALL} --set layer.bound=2")
+    assert all("FTA" in agent for _, agent in store.load(tmp_path / "out/control"))
+
+
+def test_fta_has_one_colour_in_every_suite_and_no_other_agent_has_it():
+    x = np.arange(3.0)
+    for view in report.VIEWS.values():
+        for agents in map(str.split, view.groups):
+            rows = [measures.Row("task", agent, x, x[None], {}) for agent in agents]
+            colours = [
+                line.get_color() for line in figures.draw(rows, agents, "x", "y").axes[0].lines
+            ]
+            assert [x in figures.WARM for x in colours] == ["FTA" in agent for agent in agents]
+            assert next(x for x in colours if x in figures.WARM) == figures.WARM[0]
+
+
 def test_more_seeds_add_to_a_folder_and_another_configuration_does_not(command, tmp_path):
     command(f"{SMALL} --agent DQN --seeds 1 --first-seed 1")
     command("report out")  # one seed has no interval
@@ -140,6 +157,14 @@ def test_more_seeds_add_to_a_folder_and_another_configuration_does_not(command, 
         (f"{SMALL} --set layer.tiles=99999", "from 1 to 65,536"),
         (f"{SMALL} --set encoder=convolution", "cannot run on CartPole-v1"),
         ("run continuous --env CartPole-v1", "bounded Box of actions, but CartPole-v1"),
+        (f"{SMALL} --agent LN-ReLU --set layer.bound=2", "give LN-ReLU FTA in place of ReLU"),
+        (f"{SMALL} --agent DQN-FTA --set layer.bound=none", "give DQN-FTA ReLU in place of FTA"),
+        (f"{SMALL} --agent DQN-RBF --set layer.activation=torch.nn:GELU", "would give DQN-RBF"),
+        ("run forgetting --agent ReLU --set elephant=0.2", "the elephant in place of ReLU"),
+        ("run forgetting --agent ReLU --set tuned=layer.bound", "as it has no FTA"),
+        (f"{SMALL} --set gamma=0.9 gamma=0.5", "has gamma twice"),
+        (f"{SMALL} --set gamma=0.9 --set batch=4 gamma=0.9", "has gamma twice"),
+        ("run oml --agent FTA --set steps=5", "as it is not meta-learned"),
         ("run forgetting --agent FTA --set elephant=0.2", "elephant cannot affect FTA, as it has"),
         ("run forgetting --agent FTA --set layer.bound=2", "unless you add tuned=none"),
         ("run forgetting --agent Elephant --set layer.activation=torch.nn:GELU", "It suits ReLU."),
@@ -205,7 +230,10 @@ def test_settings_of_ones_own(command, tmp_path):
 @pytest.mark.parametrize(
     ("line", "agents"),
     [
-        (f"{SMALL} --seeds 1", {"DQN", "DQN+target", "DQN-Large", "DQN-Large+target", "LN-ReLU"}),
+        (
+            f"{SMALL} --seeds 1",
+            {"DQN", "DQN+target", "DQN-Large", "DQN-Large+target", "LN-ReLU", "DQN-L1", "DQN-L2"},
+        ),
         ("run forgetting --budget smoke --seeds 1", {"ReLU"}),
     ],
 )
@@ -226,11 +254,11 @@ def test_long_names_leave_the_panels_their_room():
     names = [f"DQN layer.activation=my_package.${'long_' * 20}$:Activation{n}" for n in range(6)]
     curve = np.random.default_rng(0).normal(size=(3, 5))
     rows = [measures.Row("task " * 30, name, np.arange(5), curve, {}) for name in names]
-    figure = figures.draw(rows, [names], "x", "y")
+    figure = figures.draw(rows, names, "x", "y")
     figure.draw_without_rendering()
     (panel,) = figure.axes
     assert min(panel.get_window_extent().size) > 2 * figure.dpi
-    for part in panel.get_legend(), panel.title:
+    for part in *figure.legends, panel.title:
         assert all(figure.bbox.contains(*corner) for corner in part.get_window_extent().corners())
 
 
@@ -296,13 +324,11 @@ def test_the_committed_results_are_the_standard_budget_and_the_docs_quote_them()
     choices = suites.Choices("standard")
     for suite, setups in suites.SUITES.items():
         stored = store.load(ROOT / "experiments/results" / suite)
-        found = {key: (r["config"], store.seeds_of(r)) for key, r in stored.items()}
-        wanted = {
-            (s.task, s.agent): (store.describe(s.config), list(range(s.seeds)))
-            for s in setups(choices)
-            if s.chosen
-        }
-        assert found == wanted
+        wanted = {(s.task, s.agent): s for s in setups(choices) if s.chosen}
+        assert stored.keys() == wanted.keys()
+        for key, setup in wanted.items():
+            store.refuse_mixing(suite, stored[key]["config"], store.describe(setup.config))
+            assert store.seeds_of(stored[key]) == list(range(setup.seeds))
     quoted, reported = (
         set(re.findall(r"[−\d.,]+ \[[−\d.,]+, [−\d.,]+\]", (ROOT / path).read_text("utf-8")))
         for path in ("docs/experiments.md", "experiments/results/report.md")

@@ -1,4 +1,4 @@
-"""What the README, the docs and the examples show must run. pytest itself runs the docstrings."""
+"""What the README, the docs and the examples show must run."""
 
 import importlib
 import re

@@ -125,13 +125,17 @@ class FTALayer(_Activation):
         gaps: ``(d,)``, beside the edges. It is above 0 where NaN means a missing value.
 
     Example:
+        >>> import keras
         >>> import numpy as np
+        >>> from fta_adapters.keras import FTALayer
         >>> layer = FTALayer(low=0, high=1, tiles=4)
         >>> keras.ops.convert_to_numpy(layer(np.array([[0.3]], "float32")))
         array([[0.95, 1.  , 0.8 , 0.  ]], dtype=float32)
 
         With edges from data:
 
+        >>> import numpy as np
+        >>> from fta_adapters.keras import FTALayer
         >>> prices = np.random.default_rng(0).lognormal(size=(100, 3))
         >>> layer = FTALayer(tiles=10)
         >>> layer.adapt(prices)
@@ -178,7 +182,9 @@ class TALayer(_Activation):
         ``(batch, …, d·k)``.
 
     Example:
+        >>> import keras
         >>> import numpy as np
+        >>> from fta_adapters.keras import TALayer
         >>> layer = TALayer(low=0, high=1, tiles=4)
         >>> keras.ops.convert_to_numpy(layer(np.array([[0.3]], "float32")))
         array([[0., 1., 0., 0.]], dtype=float32)

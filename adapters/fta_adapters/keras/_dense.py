@@ -59,6 +59,8 @@ class FTADense(TiledLayer):
         gaps: ``(d,)``, beside the edges. It is above 0 where NaN means a missing value.
 
     Example:
+        >>> import keras
+        >>> from fta_adapters.keras import FTADense
         >>> norm = keras.layers.LayerNormalization(center=False, scale=False)
         >>> head = FTADense(4, low=-3, high=3, tiles=20)
         >>> model = keras.Sequential([keras.Input((8,)), keras.layers.Dense(64), norm, head])

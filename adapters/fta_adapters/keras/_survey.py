@@ -60,8 +60,9 @@ def adapt(
             The moments and the moving average of whichever optimizer trains them follow too.
 
     Example:
+        >>> import keras
         >>> import numpy as np
-        >>> from fta_adapters.keras import FTADense
+        >>> from fta_adapters.keras import FTADense, adapt
         >>> model = keras.Sequential([keras.Input((3,)), FTADense(1, tiles=10)])
         >>> adapt(model, np.random.default_rng(0).uniform(0, 10, (1000, 3)))
         >>> tuple(model.layers[0].edges.shape)
@@ -85,8 +86,9 @@ def diagnose(model: keras.Layer, inputs: Data, steps: int | None = None) -> Repo
         A dict from each layer's name to its `fta_core.Report`. Print it to see them all.
 
     Example:
+        >>> import keras
         >>> import numpy as np
-        >>> from fta_adapters.keras import FTALayer
+        >>> from fta_adapters.keras import FTALayer, diagnose
         >>> model = keras.Sequential([keras.Input((1,)), FTALayer(0, 1, name="tiles")])
         >>> diagnose(model, np.array([[0.2], [0.7], [5.0], [9.0]]))["tiles"].above
         0.5
@@ -109,8 +111,9 @@ class RangeMonitor(keras.callbacks.Callback):
         reports: The latest reports in full, by layer.
 
     Example:
+        >>> import keras
         >>> import numpy as np
-        >>> from fta_adapters.keras import FTADense
+        >>> from fta_adapters.keras import FTADense, RangeMonitor
         >>> x = np.array([[0.2], [0.7], [5.0], [9.0]])
         >>> model = keras.Sequential([keras.Input((1,)), FTADense(1, 0, 1, name="head")])
         >>> model.compile("sgd", "mse")

@@ -37,6 +37,8 @@ class FTAExtractor(BaseFeaturesExtractor):
         ``(batch, …)`` → ``(batch, hidden[-1]·k)``.
 
     Example:
+        >>> from gymnasium import spaces
+        >>> from fta_adapters.sb3 import FTAExtractor
         >>> FTAExtractor(spaces.Box(-1, 1, (4,)), low=-3, high=3, layer_norm=True).features_dim
         1280
     """

@@ -94,6 +94,7 @@ class FTADQNPolicy(_FTAPolicy, DQNPolicy):
 
     Example:
         >>> from stable_baselines3 import DQN
+        >>> from fta_adapters.sb3 import FTADQNPolicy
         >>> agent = DQN(FTADQNPolicy, "CartPole-v1")
         >>> type(agent.q_net.q_net[-1]).__name__
         'FTALinear'
@@ -125,6 +126,7 @@ class FTAActorCriticPolicy(_FTAPolicy, ActorCriticPolicy):
 
     Example:
         >>> from stable_baselines3 import PPO
+        >>> from fta_adapters.sb3 import FTAActorCriticPolicy
         >>> agent = PPO(FTAActorCriticPolicy, "CartPole-v1")
         >>> type(agent.policy.value_net).__name__
         'FTALinear'
@@ -165,6 +167,7 @@ class FTASACPolicy(_FTAPolicy, sac.SACPolicy):
 
     Example:
         >>> from stable_baselines3 import SAC
+        >>> from fta_adapters.sb3 import FTASACPolicy
         >>> agent = SAC(FTASACPolicy, "Pendulum-v1")
         >>> type(agent.critic.qf0[-1]).__name__
         'FTALinear'
@@ -204,6 +207,7 @@ class FTATD3Policy(_FTAPolicy, td3.TD3Policy):
 
     Example:
         >>> from stable_baselines3 import TD3
+        >>> from fta_adapters.sb3 import FTATD3Policy
         >>> agent = TD3(FTATD3Policy, "Pendulum-v1")
         >>> type(agent.critic.qf0[-1]).__name__
         'FTALinear'

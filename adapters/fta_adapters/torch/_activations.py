@@ -75,6 +75,8 @@ class FTA(_Activation):
         gaps: ``(d,)``, beside the edges. It is above 0 where NaN means a missing value.
 
     Example:
+        >>> import torch
+        >>> from fta_adapters.torch import FTA
         >>> FTA(low=0, high=1, tiles=4)(torch.tensor([0.3]))
         tensor([0.9500, 1.0000, 0.8000, 0.0000])
     """
@@ -125,6 +127,8 @@ class TA(_Activation):
         ``(…, d)`` → ``(…, d·k)``.
 
     Example:
+        >>> import torch
+        >>> from fta_adapters.torch import TA
         >>> TA(low=0, high=1, tiles=4)(torch.tensor([0.3]))
         tensor([0., 1., 0., 0.])
     """

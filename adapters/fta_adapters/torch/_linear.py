@@ -56,6 +56,8 @@ class FTALinear(TiledModule):
             so pass ``adjust_lr_fn="match_rms_adamw"``, which is the same either way.
 
     Example:
+        >>> import torch
+        >>> from fta_adapters.torch import FTALinear
         >>> layer = FTALinear(64, 4, low=-3, high=3, tiles=20)
         >>> layer(torch.randn(32, 64)).shape, layer.weight.shape
         (torch.Size([32, 4]), torch.Size([1280, 4]))

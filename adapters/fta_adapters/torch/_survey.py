@@ -55,7 +55,9 @@ def adapt(
             model forget less.
 
     Example:
-        >>> from fta_adapters.torch import FTALinear
+        >>> import torch
+        >>> from torch import nn
+        >>> from fta_adapters.torch import FTALinear, adapt
         >>> model = nn.Sequential(FTALinear(3, 1, tiles=10))
         >>> adapt(model, 10 * torch.rand(1000, 3))
         >>> model[0].edges.shape
@@ -81,7 +83,9 @@ def diagnose(model: nn.Module, *inputs: Data, **keywords: object) -> Reports:
         A dict from each layer's name to its `fta_core.Report`. Print it to see them all.
 
     Example:
-        >>> from fta_adapters.torch import FTA
+        >>> import torch
+        >>> from torch import nn
+        >>> from fta_adapters.torch import FTA, diagnose
         >>> model = nn.Sequential(FTA(0, 1))
         >>> diagnose(model, torch.tensor([[0.2], [0.7], [5.0], [9.0]]))["0"].above
         0.5

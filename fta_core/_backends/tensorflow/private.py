@@ -1,4 +1,4 @@
-"""Every private interface of TensorFlow in this library. Without them, the reference runs."""
+"""The private interfaces of TensorFlow in this backend. Without them, the reference runs."""
 
 import weakref
 from collections.abc import Sequence

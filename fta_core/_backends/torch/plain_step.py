@@ -24,7 +24,7 @@ class _Step(torch.autograd.Function):
             out = KERNELS.forward(z, table, impl)
         else:
             out = KERNELS.linear(z, weight, bias, table, impl)
-        return out if out._base is None else out.detach()  # autograd forbids changing a view
+        return out.detach() if private.is_view(out) else out  # autograd forbids changing a view
 
     @staticmethod
     def backward(ctx: sums.Context, grad: Tensor) -> tuple[Array, ...]:

@@ -1,4 +1,4 @@
-"""Every private interface of torch that this library uses.
+"""The private interfaces of torch that this backend uses.
 
 None is needed. If torch drops one, calls take a slower way to the same result.
 """
@@ -64,6 +64,10 @@ def is_counting_flops() -> bool:
 
 def tensors_may_have_tangents() -> bool:
     return not CAN_TELL_MODES or forward_ad._current_level >= 0
+
+
+def is_view(x: torch.Tensor) -> bool:
+    return getattr(x, "_base", x) is not None
 
 
 def quick_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:

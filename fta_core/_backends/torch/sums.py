@@ -99,7 +99,7 @@ def _compute(terms: Terms, call: Call, bias: Tensor | None) -> Sequence[Tensor]:
         if type(x) is Rows:
             options: Any = {"is_coalesced": True, "check_invariants": False}
             x = torch.sparse_coo_tensor(x.indices[None], x.values, weight.shape, **options)
-        if x.dtype is not dtype or x._base is not None:  # autograd forbids changing a view
+        if x.dtype is not dtype or private.is_view(x):  # autograd forbids changing a view
             x = x.to(dtype).detach()
         found[n] = x
     return found
