@@ -4,9 +4,11 @@ import math
 
 from . import _reference
 from ._arrays import as_matrix, cast, shape
-from ._branches import is_exported
+from ._branches import is_exported, positive_part
 from ._table import Table, all_tiles
 from ._types import Array, Namespace
+
+_ARRAYS_OF_TILES = "left", "right", "high", "eta", "inverse_eta"
 
 
 def forward(xp: Namespace, z: Array, table: Table) -> Array:
@@ -14,8 +16,8 @@ def forward(xp: Namespace, z: Array, table: Table) -> Array:
     tiles = all_tiles(table)
     if is_exported(xp):
         x = _with_few_axes(xp, cast(xp, z, table.rows.dtype))
-        arrays = (_tiles_first(xp, each, x) for each in tiles[:5])
-        out = _reference.values(xp, x, _reference.Tiles(*arrays, *tiles[5:]))
+        arrays = {name: _tiles_first(xp, getattr(tiles, name), x) for name in _ARRAYS_OF_TILES}
+        out = _reference.values(xp, x, tiles._replace(**arrays))
         out = xp.permute_dims(out, (*range(1, out.ndim), 0))
     else:
         out = _reference.values(xp, by_row(xp, z, table, 1), tiles)
@@ -39,15 +41,17 @@ def tangent(xp: Namespace, z: Array, direction: Array, table: Table) -> Array:
 def position(xp: Namespace, z: Array, edges: Array, gaps: Array | None, features: Array) -> Array:
     """``features`` counts from 0 to d − 1. One whose edges are out of order gives NaN."""
     x, (edges, gaps) = _with_few_axes(xp, z), with_faults_as_nan(xp, edges, gaps)
-    ends = edges[:, 1:]
     if is_exported(xp):  # on a GPU, TensorFlow would sum integers on the host
-        passed = xp.sum(xp.astype(_tiles_first(xp, ends, x) <= x, z.dtype), axis=0)
+        cell = xp.sum(xp.astype(_tiles_first(xp, edges, x) <= x, z.dtype), axis=0)
     else:
-        passed = xp.sum(xp.astype(ends <= x[..., None], xp.int32), axis=-1, dtype=xp.int32)
-    places = features * edges.shape[1] + xp.astype(passed, features.dtype)
-    widths = _reference.divisor(xp, xp.concat([ends, ends[:, -1:]], axis=1) - edges)
-    left, width = (look_up(xp, each, places) for each in (edges, widths))
-    out = _reference.position(xp, x, cast(xp, passed, z.dtype), left, width, edges[:, -1], gaps)
+        cell = xp.sum(xp.astype(edges <= x[..., None], xp.int32), axis=-1, dtype=xp.int32)
+    # The cells are the tiles, and an empty one at each end for the inputs that lie beyond it.
+    ends = xp.concat([edges[:, :1], edges, edges[:, -1:]], axis=1)
+    lefts, widths = ends[:, :-1], _reference.divisor(xp, ends[:, 1:] - ends[:, :-1])
+    places = features * lefts.shape[1] + xp.astype(cell, features.dtype)
+    left, width = (look_up(xp, each, places) for each in (lefts, widths))
+    passed = positive_part(xp, cast(xp, cell, z.dtype) - 1.0)
+    out = _reference.position(xp, x, passed, left, width, edges[:, -1], gaps)
     return out if x is z else xp.reshape(out, shape(xp, z))
 
 

@@ -43,7 +43,7 @@ def values(xp: Namespace, z: Array, t: Tiles) -> Array:
         ramp = positive_part(xp, t.eta - d) * xp.where(is_nan, math.nan, t.inverse_eta)
         return ramp if t.ramp_reaches_1 else xp.where(d > 0.0, ramp, peak)
     d = distance(xp, z, t)
-    active = d <= t.eta
+    active = ~(d > t.eta)  # as it is for NaN
     if t.ramp == ONE_HOT:
         active = active & ((z != t.right) | (z == t.high))
     return zero_unless(xp, active, peak - bounded(xp, d, t.eta))
@@ -77,7 +77,7 @@ def overflow(xp: Namespace, z: Array, low: Array, high: Array) -> Array:
 def position(
     xp: Namespace, z: Array, passed: Array, left: Array, width: Array, end: Array, gap: Array
 ) -> Array:
-    """z's position in tiles, given how many it has passed, and the nearest one, which is not empty.
+    """z's position in tiles, given how many it has passed, and the next one's edge and `divisor`.
 
     From ``end`` on it has passed them all. NaN stays NaN, or becomes −inf where ``gap`` is above 0.
     """

@@ -115,7 +115,8 @@ class CuPy(NumPy):
 
 
 class Torch(NumPy):
-    default_float, views = "float32", ("strided", "transposed", "offset")
+    default_float = "float32"
+    views: tuple[str, ...] = "strided", "transposed", "offset"
 
     def __init__(self, device: str = "cpu", compiled: bool = False) -> None:
         self.torch, self.device, self.compiled = need("torch"), device, compiled

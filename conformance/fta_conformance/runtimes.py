@@ -65,7 +65,7 @@ class TorchOnnx(Torch):
 
     def differentiate(self, subject: Subject, inputs: list[Any], grads: list[Any]) -> Any:
         torch, (z,) = self.torch, inputs
-        module, batch = subject.function.eval(), [{0: torch.export.Dim.AUTO}]
+        module, batch = subject.function, [{0: torch.export.Dim.AUTO}]
         program = torch.onnx.export(module, (z,), dynamic_shapes=batch, verbose=False)
         (out,) = in_onnx_runtime(program.model_proto.SerializeToString(), z.numpy())
         return torch.from_numpy(out), []

@@ -133,7 +133,7 @@ def exported(case: Case) -> Subject:
 
 
 def bare_module(case: Case) -> Subject:
-    return Subject(_activation_module(case))
+    return Subject(_activation_module(case).eval())
 
 
 def layer(case: Case) -> Subject:

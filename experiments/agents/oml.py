@@ -80,7 +80,8 @@ class Members:
         """The error on all waves of a new stream after each wave, by member. No weight is kept."""
         config, found = self.config, []
         seen, new = stream(self.test_rngs, config.updates * config.batch)
-        weights, head = dict(self.body.named_parameters()), self.head
+        weights: dict[str, Tensor] = dict(self.body.named_parameters())
+        head = self.head
         for step, (x, y) in enumerate(zip(*(a.split(config.batch, 1) for a in seen), strict=True)):
             loss = self.errors(functional_call(self.body, weights, x), head, y).sum()
             of_head, *grads = torch.autograd.grad(loss, [head, *weights.values()])

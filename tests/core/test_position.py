@@ -234,3 +234,12 @@ def test_plots_show_the_inputs_own_units():
     assert [bar.get_height() for bar in axes.patches] == [0.25, 0.25, 0.25, 0, 0]
     assert [text.get_text() for text in axes.get_xticklabels()][1:-1] == ["-3", "-1", "0", "4"]
     plt.close("all")
+
+
+@pytest.mark.parametrize(("second_edge", "incoming"), [(0.25, np.inf), (1e-25, 1)])
+def test_an_input_beyond_the_edges_gives_them_no_gradient(second_edge, incoming):
+    z, edges = np.float32([[-3], [3]]), np.float32([[0, second_edge, 1, 2]])
+    grad, leaf = np.full_like(z, incoming), torch.tensor(edges, requires_grad=True)
+    tile_position(torch.tensor(z), leaf).backward(torch.tensor(grad))
+    pull = jax.jit(lambda x: jax.vjp(lambda x: tile_position(jax.numpy.asarray(z), x), x)[1](grad))
+    assert not leaf.grad.any() and not pull(edges)[0].any()

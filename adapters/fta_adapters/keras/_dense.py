@@ -108,7 +108,7 @@ class FTADense(TiledLayer):
         if not self.built:
             return Learned([], [])
         learned = Learned([(self.kernel, self.bias)], [])
-        for each in every_optimizer() if optimizer is None else [optimizer]:
+        for each in dict.fromkeys(filter(None, [optimizer, *every_optimizer()])):
             of_kernel, of_bias = (slots(each, x) for x in (self.kernel, self.bias))
             if "average" in of_kernel:  # with `use_ema`, it replaces the kernel at the end of `fit`
                 learned.weights.append((of_kernel.pop("average"), of_bias.get("average")))

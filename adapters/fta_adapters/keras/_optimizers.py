@@ -9,7 +9,10 @@ from . import _private
 
 
 def every_optimizer() -> list[keras.Optimizer]:
-    """A weight has no link to the optimizers that train it, so only the collector can list them."""
+    """A weight has no link to the optimizers that train it, so only the collector can list them.
+
+    It misses those that were made before a `gc.freeze`.
+    """
     kinds = [keras.Optimizer]
     for kind in kinds:
         kinds += kind.__subclasses__()

@@ -70,7 +70,7 @@ def adapt(
     """
     survey = _survey(model, data, batch_size, steps, reread=len(_layers(model)) > 1)
     layers: dict[str, Any] = dict(survey.layers)
-    how = Fitting(coverage, grow, missing, refit, optimizer=None)
+    how = Fitting(coverage, grow, missing, refit, getattr(model, "optimizer", None))
     survey.adapt(adaptable(layers, lambda name: not layers[name].trainable), how)
 
 

@@ -59,8 +59,8 @@ class Position:
 
     def forward(self, z: Array, edges: Array, gaps: Array | None, wants_widths: bool) -> Positions:
         if tf.executing_eagerly():
-            out = NUMPY.position(*_in_numpy([z, edges, gaps]), "kernel")  # type: ignore[call-arg]
-            return Positions(tf.convert_to_tensor(out), None)
+            z, edges, gaps = _in_numpy([z, edges, gaps])
+            return Positions(tf.convert_to_tensor(NUMPY.position(z, edges, gaps, "kernel")), None)
 
         def portable(z: Array, edges: Array, gaps: Array) -> list[Array]:
             return [_plain.position(xp, z, edges, gaps, tf.range(tf.shape(edges, tf.int64)[0]))]
