@@ -1,16 +1,15 @@
 """The reference's branches. Each means a ``where``, whose gradient every framework agrees on.
 
-But in ONNX Runtime and TFLite, a ``where`` takes ten times as long as a sum. So the libraries that
-export to them use operations of their own that have the same slopes, also at a tie. Those may turn
-NaN into a number, so the reference never relies on what a branch does with it.
+But in ONNX Runtime and TFLite, a ``where`` takes ten times as long as a sum. So a namespace whose
+graphs may go there says so, and has ``relu``, ``clamp_min``, ``clamp_max`` and ``gather``, as in
+torch. Those may turn NaN into a number, so the reference never relies on what a branch does to it.
 """
 
 from ._types import Array, Namespace
 
 
 def is_exported(xp: Namespace) -> bool:
-    """Whether this is torch, or TensorFlow, to which we give torch's names for these."""
-    return hasattr(xp, "relu")
+    return getattr(xp, "is_exported", False)
 
 
 def positive_part(xp: Namespace, x: Array) -> Array:

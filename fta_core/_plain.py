@@ -84,8 +84,7 @@ def _tiles_first(xp: Namespace, rows: Array, z: Array) -> Array:
     count, k = rows.shape
     if count not in (1, z.shape[-1]):  # the features take the rows in turn
         rows = xp.reshape(xp.broadcast_to(rows, (shape(xp, z)[-1] // count, count, k)), (-1, k))
-    in_order = xp.reshape(xp.matrix_transpose(rows), (-1,))  # or a result could be strided
-    return xp.reshape(in_order, (k, *[1] * (z.ndim - 1), shape(xp, rows)[0]))
+    return xp.reshape(xp.matrix_transpose(rows), (k, *[1] * (z.ndim - 1), shape(xp, rows)[0]))
 
 
 def by_row(xp: Namespace, x: Array, table: Table, last: int) -> Array:

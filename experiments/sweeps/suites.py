@@ -250,9 +250,9 @@ def forgetting(choices: Choices) -> Iterator[Setup]:
                 yield Setup(f"{stream}, {size}", agent, config, choices.pick(2, 20, 20))
 
 
-# Each pair has the same number of parameters, and every agent has 5 × 4 trials.
+# Each pair has the same number of parameters, and every agent has 6 × 4 trials.
 OML_LAYERS = {"ReLU": Layer(170, norm=True), "FTA": Layer(132, 3, ramp="continuous", norm=True)}
-OML_RATES = 3e-4, 1e-3, 3e-3, 1e-2, 3e-2
+OML_RATES = 0.002, 0.003, 0.0045, 0.007, 0.01, 0.015  # close, as errors fall until SGD diverges
 OML_BODY_RATES = {False: (0, 1e-3, 1e-2, 0.1), True: (3e-4, 1e-3, 3e-3, 1e-2)}
 
 

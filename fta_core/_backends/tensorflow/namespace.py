@@ -36,12 +36,13 @@ xp = SimpleNamespace(
     any=tf.reduce_any,
     astype=tf.cast,
     broadcast_to=tf.broadcast_to,
-    clamp_max=tf.minimum,
+    clamp_max=tf.minimum,  # at a tie, both pass the gradient to their first argument
     clamp_min=tf.maximum,
     concat=tf.concat,
     float32=tf.float32,
     float64=tf.float64,
     gather=lambda vector, axis, places: tf.gather_nd(vector, tf.expand_dims(places, 1)),
+    is_exported=True,  # as any graph may be, later
     isnan=lambda x: x != x,  # TFLite has no IsNan
     matrix_transpose=tf.linalg.matrix_transpose,
     moveaxis=_moveaxis,

@@ -19,7 +19,7 @@ from ..._types import Array, Impl
 from ..generic import IN_GRAPHS, Backend, Uploads
 from ..operations import choose
 from ..rule import GRAD, Bound, Slots, Terms
-from . import modes, plain_step, position, private, sums
+from . import for_onnx, modes, plain_step, position, private, sums
 from .direct import KERNELS, WORKING_TYPE
 from .host import TORCH_HOST
 
@@ -156,7 +156,8 @@ class TorchBackend(Bound, Backend):
             _replicated_like(z, edges),
             None if gaps is None else _replicated_like(z, gaps),
         )
-        return Backend.position(self, z, edges, gaps, impl)
+        backend = TorchBackend(for_onnx.xp) if modes.is_exporting_to_onnx() else self
+        return Backend.position(backend, z, edges, gaps, impl)
 
     def upload(self, table: Table, z: Tensor) -> Table:
         dtype = getattr(torch, table.layout.dtype)

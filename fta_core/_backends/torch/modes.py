@@ -66,6 +66,12 @@ is_in_dynamo = torch.compiler.is_dynamo_compiling
 may_have_tangents = private.tensors_may_have_tangents
 
 
+def is_exporting_to_onnx() -> bool:
+    """The first tests spare other calls the import of `torch.onnx`."""
+    is_recorded = not is_in_dynamo() and (is_compiling() or torch.jit.is_tracing())
+    return is_recorded and torch.onnx.is_in_onnx_export()
+
+
 def is_watched(z: Tensor) -> bool:
     """Whether a compiler, a dispatch mode or z's own class sees each operation."""
     return is_compiling() or type(z) not in _ORDINARY or private.dispatch_mode_count() > 0

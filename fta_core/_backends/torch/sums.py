@@ -20,7 +20,7 @@ from ..._types import Array, Impl
 from .. import rule
 from ..operations import Operations
 from ..rule import DIRECTION, GRAD, WEIGHT, Slots, Terms, Z
-from . import modes, private
+from . import for_onnx, modes, private
 from .direct import KERNELS, WORKING_TYPE
 from .host import TORCH_HOST
 
@@ -31,7 +31,7 @@ class _Plain(Operations):
     no_kernel = Unavailable("this tracer, transform or type of tensor needs plain torch")
 
 
-PLAIN = _Plain(xp)
+PLAIN, _FOR_ONNX = _Plain(xp), _Plain(for_onnx.xp)
 
 
 @dataclass(slots=True)
@@ -78,7 +78,8 @@ def through_function(terms: Terms, call: Call) -> Sequence[Tensor]:
 def _plain(terms: Terms, call: Call, bias: Tensor | None) -> Sequence[Tensor]:
     if (layout := terms[Z].layout) is not torch.strided:
         raise TypeError(f"z has layout {layout}, and FTA tiles zeros too: pass z.to_dense()")
-    return rule.evaluate(PLAIN, terms, call.opened, call.table, call.impl, bias)
+    run = _FOR_ONNX if modes.is_exporting_to_onnx() else PLAIN
+    return rule.evaluate(run, terms, call.opened, call.table, call.impl, bias)
 
 
 def _compute(terms: Terms, call: Call, bias: Tensor | None) -> Sequence[Tensor]:

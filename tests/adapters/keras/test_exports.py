@@ -2,6 +2,7 @@
 
 import keras
 import numpy as np
+import onnxruntime
 import pytest
 import tensorflow as tf
 from keras import layers
@@ -23,6 +24,8 @@ def onnx(model, folder, quantised):
     if BACKEND == "jax":
         pytest.importorskip("jax2onnx", reason="jax2onnx needs an older Orbax than the tests do")
     model.export(str(path := folder / "model.onnx"), format="onnx", verbose=False)
+    if onnxruntime.InferenceSession(path).get_inputs()[0].shape[0] == 1:
+        pytest.skip("this version of Keras fixes the batch of any model at 1")
     if quantised:
         quantize_dynamic(path, path := folder / "quantised.onnx")
     return lambda x: in_onnx_runtime(path.read_bytes(), x)[0]
