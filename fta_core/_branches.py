@@ -1,8 +1,8 @@
 """The reference's branches. Each means a ``where``, whose gradient every framework agrees on.
 
 But in ONNX Runtime and TFLite, a ``where`` takes ten times as long as a sum. So a namespace whose
-graphs may go there says so, and has ``relu``, ``clamp_min``, ``clamp_max`` and ``gather``, as in
-torch. Those may turn NaN into a number, so the reference never relies on what a branch does to it.
+graphs may go there says so, and has ``relu``, ``clamp_min`` and ``clamp_max``, as in torch.
+Those may turn NaN into a number, so the reference never relies on what a branch does to it.
 """
 
 from ._types import Array, Namespace

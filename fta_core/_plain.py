@@ -58,7 +58,7 @@ def position(xp: Namespace, z: Array, edges: Array, gaps: Array | None, features
 def look_up(xp: Namespace, numbers: Array, places: Array) -> Array:
     """By their places in the flattened array. A quantiser would round the table of a ``take``."""
     flat = xp.reshape(numbers, (-1,))
-    if not is_exported(xp):
+    if not hasattr(xp, "gather"):  # as torch and TensorFlow have
         return xp.take_along_axis(flat[*[None] * (places.ndim - 1), :], places, axis=-1)
     return xp.reshape(xp.gather(flat, 0, xp.reshape(places, (-1,))), shape(xp, places))
 
