@@ -1,5 +1,7 @@
 """The kernels serve derivatives of every order and mode, and long sums keep their accuracy."""
 
+from unittest.mock import Mock
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,7 +13,7 @@ from torch import func
 
 from fta_core import Tiling, _plain, fta, fta_linear, fta_matmul, fta_matmul_vjp
 from fta_core._backends.jax.ffi import XlaHost
-from fta_core._backends.tensorflow import direct
+from fta_core._kernels.cpu.runtime import tensorflow as operation
 from fta_core._kernels.cpu.runtime.launch import Host
 
 T = Tiling(-1, 2, 6, ramp="continuous")
@@ -116,7 +118,6 @@ def test_jax(name, order, only_kernels):
 @pytest.mark.parametrize("wrap", [tf.function, lambda f: f], ids=["graph", "eager"])
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_tensorflow_to_third_order(name, wrap, only_kernels, monkeypatch):
-    monkeypatch.setattr(direct, "WORTH_A_CALLBACK", 0)
     z, w = tf.constant(Z), tf.constant(WEIGHT)
 
     def derivative(order, impl):
@@ -128,8 +129,14 @@ def test_tensorflow_to_third_order(name, wrap, only_kernels, monkeypatch):
         dz, dw = tape.gradient(total, [z, w])
         return dz + tf.reduce_sum(tf.sin(dw))
 
-    third = wrap(lambda: derivative(3, "auto"))
-    assert_allclose(only_kernels(third), derivative(3, "reference"), rtol=1e-8)
+    third, want = wrap(lambda: derivative(3, "auto")), derivative(3, "reference")
+    if wrap is not tf.function:
+        return assert_allclose(only_kernels(third), want, rtol=1e-8)
+    # A graph holds the reference in any case. Each kernel that takes its place asks for a plan.
+    third.get_concrete_function()
+    monkeypatch.setattr(operation, "describe", planned := Mock(wraps=operation.describe))
+    assert_allclose(third(), want, rtol=1e-8)
+    assert planned.call_count >= 8
 
 
 def test_compiled_dual_numbers_keep_their_tangents():

@@ -196,6 +196,7 @@ def test_a_loaded_model_differentiates_twice_and_saves_again(tmp_path):
         outer = tf.Module()
         outer.inner, outer.call = module, wrapped(getattr(module, "call", function))
         tf.saved_model.save(outer, str(tmp_path / name))
+        assert b"FtaKernel" not in (tmp_path / name / "saved_model.pb").read_bytes()
         module = tf.saved_model.load(str(tmp_path / name))
         if name == "first":
             assert_allclose(second(module.call), want, atol=1e-4)

@@ -14,7 +14,7 @@ from fta_core._kernels import probe
 from fta_core._kernels.cpu.runtime import tensorflow as operation
 from fta_core._kernels.cpu.runtime.launch import NUMPY_HOST
 
-T, RNG = Tiling(-1, 1, 5), np.random.default_rng(0)
+T, RNG = Tiling(-1, 1, 5, ramp="continuous"), np.random.default_rng(0)
 
 
 def normal(*shape):
