@@ -35,14 +35,27 @@ def loss(
     config: DQN, network: QNetwork, target: QNetwork, batch: Batch, z: Tensor, z_next: Tensor
 ) -> Tensor:
     """The mean squared error. ``z`` is the network's body now, and ``z_next`` the target's next."""
-    predicted, wanted = network.auxiliary(z), _wanted(config, network, target, batch, z_next)
+    wanted = _wanted(config, network, target, batch, z_next)
+    if config.auxiliary == "successor":
+        return _successor_loss(config, network, batch, z, wanted)
+    predicted = network.auxiliary(z)
     if config.auxiliary in GOALS:
         predicted = batch.chosen(predicted)
-    if config.auxiliary != "successor":
-        return config.auxiliary_weight * functional.mse_loss(predicted, wanted)
+    return config.auxiliary_weight * functional.mse_loss(predicted, wanted)
+
+
+def _successor_loss(
+    config: DQN, network: QNetwork, batch: Batch, z: Tensor, later: Tensor
+) -> Tensor:
+    # These heads are most of a step's work, so they see an image once, however often it was drawn.
+    places = agent_cells(batch.observation.numpy(), network.palette)
+    _, firsts, which = np.unique(places, axis=1, return_index=True, return_inverse=True)
+    distinct, repeat = z[:, firsts], torch.from_numpy(which)
     # As in the source, the representation in the target gets a gradient too.
-    of_features = functional.mse_loss(predicted, network.features(z) + wanted)
-    of_image = functional.mse_loss(network.next_image(z), batch.next_observation.float())
+    errors = (network.auxiliary(distinct) - network.features(distinct)).index_select(1, repeat)
+    images = network.next_image(distinct).index_select(1, repeat)
+    of_features = functional.mse_loss(errors, later.expand_as(errors))
+    of_image = functional.mse_loss(images, batch.next_observation.float())
     return config.auxiliary_weight * of_features + of_image
 
 

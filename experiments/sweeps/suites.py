@@ -188,7 +188,7 @@ def maze(choices: Choices) -> Iterator[Setup]:
             if task == "successor":  # whose gradients are large enough for the source's clip to act
                 config = replace(config, gradient_clip=100)
             seeds = choices.pick(2, 3 if second_head and agent != "FTA" else 5, 5)
-            in_budget = choices.pick(True, agent != "ReLU-640" and task != "successor", True)
+            in_budget = choices.pick(True, agent != "ReLU-640", True)
             chosen = task in choices.auxiliaries if choices.auxiliaries else in_budget
             yield Setup(task, agent, config, seeds, chosen)
 

@@ -123,6 +123,24 @@ def test_what_an_auxiliary_head_learns(task):
     torch.testing.assert_close(loss, wanted, rtol=3e-7, atol=0)
 
 
+def test_the_successors_heads_give_repeated_images_the_gradients_of_the_whole_batch():
+    config = next(suites.maze(suites.Choices("smoke", steps=1))).config
+    config = replace(config, auxiliary="successor", auxiliary_weight=100)
+    _, network = dqn.train(config, [0, 1])
+    images = torch.tensor(np.stack([step[0] for step in play((7, 5), RIGHT, RIGHT, RIGHT)]))
+    before = images[torch.tensor([[0, 1, 0, 1, 0], [2, 1, 2, 0, 2]])]
+    actions, zeros = torch.zeros(2, 5, dtype=torch.int64), torch.zeros(2, 5)
+    batch = Batch(before, actions, zeros, before.roll(1, 1), zeros, actions)
+    z = network.body(before)
+    plain = 100 * (network.auxiliary(z) - network.features(z)).square().mean()
+    plain += (network.next_image(z) - batch.next_observation).square().mean()
+    weights = [w for name, w in network.named_parameters() if not name.startswith("values")]
+    ours = torch.autograd.grad(
+        auxiliary.loss(config, network, network, batch, z, z), weights, retain_graph=True
+    )
+    torch.testing.assert_close(ours, torch.autograd.grad(plain, weights))
+
+
 def test_the_suite_follows_the_source_and_the_ablation_differs_in_the_goal_and_the_cap():
     choices = suites.Choices("standard")
     configs = {(s.task, s.agent): s.config for s in suites.maze(choices)}
