@@ -33,15 +33,17 @@ def _in_onnx_runtime(path: Path) -> Start:
     return lambda z: functools.partial(session.run, None, {session.get_inputs()[0].name: z})
 
 
-def _keras_to_onnx(model: Any, folder: Path) -> Start:
+def _keras_to_onnx(model: Any, example: np.ndarray, folder: Path) -> Start:
+    model(example)  # Keras exports only a model that has been called
     model.export(str(folder / "model.onnx"), format="onnx", verbose=False)
     return _in_onnx_runtime(folder / "model.onnx")
 
 
-def _keras_to_tflite(model: Any, folder: Path) -> Start:
+def _keras_to_tflite(model: Any, example: np.ndarray, folder: Path) -> Start:
     import tensorflow as tf
     from ai_edge_litert.interpreter import Interpreter
 
+    model(example)
     model.export(str(folder), verbose=False)
     content = tf.lite.TFLiteConverter.from_saved_model(str(folder)).convert()
 
@@ -56,12 +58,12 @@ def _keras_to_tflite(model: Any, folder: Path) -> Start:
     return start
 
 
-def _torch_to_onnx(model: Any, folder: Path) -> Start:
+def _torch_to_onnx(model: Any, example: np.ndarray, folder: Path) -> Start:
     import torch
 
-    example, batch = torch.zeros(2, model.inputs), {0: torch.export.Dim("batch")}
+    inputs, batch = (torch.from_numpy(example),), {0: torch.export.Dim("batch")}
     path = folder / "model.onnx"
-    torch.onnx.export(model.eval(), (example,), path, dynamic_shapes=(batch,), verbose=False)
+    torch.onnx.export(model.eval(), inputs, path, dynamic_shapes=(batch,), verbose=False)
     return _in_onnx_runtime(path)
 
 
@@ -74,10 +76,7 @@ def _keras_models(d: int, k: int, out: int) -> dict[str, Any]:
     parts = {"formula": [formula, keras.layers.Dense(out)]} | _ours(
         functools.partial(FTADense, out, tiles=k), d
     )
-    models = {name: keras.Sequential([keras.Input((d,)), *x]) for name, x in parts.items()}
-    for model in models.values():
-        model(_inputs(1, d))  # Keras exports only a model that has been called
-    return models
+    return {name: keras.Sequential([keras.Input((d,)), *x]) for name, x in parts.items()}
 
 
 def _torch_models(d: int, k: int, out: int) -> dict[str, Any]:
@@ -90,10 +89,7 @@ def _torch_models(d: int, k: int, out: int) -> dict[str, Any]:
     parts = {"formula": [Formula(Tiling(-1, 1, k)), nn.Linear(d * k, out)]} | _ours(
         functools.partial(FTALinear, d, out, tiles=k), d
     )
-    models: dict[str, Any] = {name: nn.Sequential(*x) for name, x in parts.items()}
-    for model in models.values():
-        model.inputs = d
-    return models
+    return {name: nn.Sequential(*x) for name, x in parts.items()}
 
 
 def _ours(layer: Callable[..., Any], d: int) -> dict[str, list[Any]]:
@@ -105,13 +101,13 @@ def _ours(layer: Callable[..., Any], d: int) -> dict[str, list[Any]]:
     }
 
 
-def _table(models: Callable[..., dict[str, Any]], export: Callable[[Any, Path], Start]) -> Rows:
+def _table(models: Callable[..., dict[str, Any]], export: Callable[..., Start]) -> Rows:
     rows = {}
     for sizes in LAYERS:
         starts = {}
         for name, model in models(*sizes).items():
             with tempfile.TemporaryDirectory() as folder:
-                starts[name] = export(model, Path(folder))
+                starts[name] = export(model, _inputs(2, sizes[0]), Path(folder))
         for batch in BATCHES:
             z = _inputs(batch, sizes[0])
             rows[str((batch, *sizes))[1:-1]] = race({n: start(z) for n, start in starts.items()})

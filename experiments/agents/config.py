@@ -32,9 +32,8 @@ class Layer:
     def idle_fields(self) -> dict[str, str]:
         """Those that change nothing, given the others, and why."""
         if self.bound is None:
-            return _because(
-                "it has no FTA", "layer.bound", "layer.tiles", "layer.eta", "layer.ramp"
-            )
+            of_fta = "layer.bound", "layer.tiles", "layer.eta", "layer.ramp"
+            return _because("it has no FTA", *of_fta)
         return _because("it has FTA in place of ReLU", "layer.activation")
 
 
@@ -189,9 +188,8 @@ class OML:
     streams: PositiveInt = 20  # that score a seed
 
     def idle_fields(self) -> dict[str, str]:
-        return self.layer.idle_fields() | (
-            {} if self.meta else _because("it is not meta-learned", "steps")
-        )
+        own = {} if self.meta else _because("it is not meta-learned", "steps")
+        return self.layer.idle_fields() | own
 
 
 Config = DQN | DDPG | Drift | Forgetting | OML

@@ -55,9 +55,9 @@ def _refusal(setup: Setup, new: Config, fields: Iterable[str]) -> str | None:
 def _activation(config: Config) -> str:
     if config.layer.bound is not None:
         return "FTA"
-    return (
-        "the elephant" if getattr(config, "elephant", None) else config.layer.activation or "ReLU"
-    )
+    if getattr(config, "elephant", None):
+        return "the elephant"
+    return config.layer.activation or "ReLU"
 
 
 def _unless_refused(

@@ -6,8 +6,6 @@ from .._arrays import working
 from .._kernels.cpu import loader
 from .._kernels.cpu.runtime.launch import NUMPY_HOST
 from .._kernels.interface import (
-    ActivationKernels,
-    LinearKernels,
     PositionKernels,
     SparseKernels,
     Unavailable,
@@ -16,9 +14,10 @@ from .._table import Table
 from .._types import Array, DType
 from ..data import to_numpy
 from .generic import Backend
+from .operations import OnCpu
 
 
-class NumPyBackend(Backend):
+class NumPyBackend(OnCpu, Backend):
     def asarray(self, z: Array) -> Array:
         return z if type(z) is np.ndarray else to_numpy(z)
 
@@ -35,20 +34,12 @@ class NumPyBackend(Backend):
         return True
 
     def sparse_kernels(self, z: Array) -> SparseKernels | Unavailable:
-        return loader.activation(NUMPY_HOST)
+        return loader.activation(self.host)
 
     def position_kernels(
         self, z: Array, edges: Array, gaps: Array | None
     ) -> PositionKernels | Unavailable:
-        return loader.position(NUMPY_HOST, working(z))
-
-    def activation_kernels(
-        self, z: Array, grad: Array, table: Table
-    ) -> ActivationKernels | Unavailable:
-        return loader.activation(NUMPY_HOST)
-
-    def linear_kernels(self, z: Array, weight: Array, table: Table) -> LinearKernels | Unavailable:
-        return loader.linear(NUMPY_HOST, table.layout, weight.shape, working(weight))
+        return loader.position(self.host, working(z))
 
 
-NUMPY = NumPyBackend(np)
+NUMPY = NumPyBackend(np, NUMPY_HOST)

@@ -5,7 +5,9 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from .. import _plain
-from .._arrays import add_bias, as_matrix, cast
+from .._arrays import add_bias, as_matrix, cast, working
+from .._kernels.cpu import loader
+from .._kernels.cpu.runtime.launch import Host
 from .._kernels.interface import (
     ActivationKernels,
     Gradients,
@@ -122,3 +124,19 @@ class Operations:
             values = self.matmul(xp.matrix_transpose(xp.take(tiles, active, axis=1)), grad)
             return Gradients(dz, Rows(active, values))
         return Gradients(dz, self.matmul(xp.matrix_transpose(tiles), grad))
+
+
+class OnCpu(Operations):
+    """With the CPU kernels, for a library whose arrays one host serves."""
+
+    def __init__(self, xp: Namespace, host: Host) -> None:
+        super().__init__(xp)
+        self.host = host
+
+    def activation_kernels(
+        self, z: Array, grad: Array, table: Table
+    ) -> ActivationKernels | Unavailable:
+        return loader.activation(self.host)
+
+    def linear_kernels(self, z: Array, weight: Array, table: Table) -> LinearKernels | Unavailable:
+        return loader.linear(self.host, table.layout, weight.shape, working(weight))

@@ -1,5 +1,6 @@
 """Adam for large kernels on TensorFlow."""
 
+import functools
 import sys
 
 import keras
@@ -26,20 +27,11 @@ class FusedAdam(keras.optimizers.Adam):
         tf = sys.modules["tensorflow"] if keras.backend.backend() == "tensorflow" else None
         if tf is None or self.amsgrad or not isinstance(gradient, tf.Tensor):
             return super().update_step(gradient, variable, learning_rate)
-        numbers = (
-            gradient,
-            learning_rate,
-            self.iterations + 1,
-            self.beta_1,
-            self.beta_2,
-            self.epsilon,
-        )
-        grad, rate, step, beta_1, beta_2, epsilon = (
-            keras.ops.cast(x, variable.dtype) for x in numbers
-        )
+        cast = functools.partial(keras.ops.cast, dtype=variable.dtype)
+        step, beta_1, beta_2 = cast(self.iterations + 1), cast(self.beta_1), cast(self.beta_2)
         momentum, velocity = _private.moments_of(self, variable)
         tf.raw_ops.ResourceApplyAdam(
-            var=variable.handle, m=momentum.handle, v=velocity.handle, grad=grad, lr=rate,
+            var=variable.handle, m=momentum.handle, v=velocity.handle, grad=cast(gradient),
+            lr=cast(learning_rate), epsilon=cast(self.epsilon),
             beta1=beta_1, beta2=beta_2, beta1_power=beta_1**step, beta2_power=beta_2**step,
-            epsilon=epsilon,
         )  # fmt: skip

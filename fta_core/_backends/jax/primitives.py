@@ -21,30 +21,18 @@ from jax.interpreters import ad, batching, mlir
 from ..._arrays import working
 from ..._kernels import probe
 from ..._kernels.cpu import loader
-from ..._kernels.interface import ActivationKernels, LinearKernels, Unavailable
+from ..._kernels.interface import Unavailable
 from ..._table import Layout, Table
 from ..._types import Array, Impl
 from .. import rule
 from ..check import check_on_cpu
-from ..operations import Operations
+from ..operations import OnCpu, Operations
 from ..rule import DIRECTION, WEIGHT, Slots, Terms, Z
 from . import private
 from .ffi import XLA_HOST
 
 Arrays = Sequence[Array]
-
-
-class _Kernels(Operations):
-    def activation_kernels(
-        self, z: Array, grad: Array, table: Table
-    ) -> ActivationKernels | Unavailable:
-        return loader.activation(XLA_HOST)
-
-    def linear_kernels(self, z: Array, weight: Array, table: Table) -> LinearKernels | Unavailable:
-        return loader.linear(XLA_HOST, table.layout, weight.shape, working(weight))
-
-
-PLAIN, KERNELS = Operations(jnp), _Kernels(jnp)
+PLAIN, KERNELS = Operations(jnp), OnCpu(jnp, XLA_HOST)
 
 
 @dataclass(frozen=True)

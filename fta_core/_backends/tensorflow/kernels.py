@@ -84,7 +84,7 @@ def _check() -> None:
 
     def run(terms: Terms, slot: int) -> Array:
         present, arrays = rule.without_none(terms)
-        function = twins.twin(_call(present, (slot,), table.layout), 1)[1]
+        function = twins.with_kernel(_call(present, (slot,), table.layout), 1)
         return function(*map(tf.constant, (table.rows, *arrays)))[0]
 
     with tf.init_scope(), tf.device("CPU"), private.unseen_by_tapes():

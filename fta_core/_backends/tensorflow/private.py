@@ -32,12 +32,16 @@ def free_gradient_with_its_graph(operation: tf.Operation) -> None:
     name = attributes["_gradient_op_type"].s.decode() if "_gradient_op_type" in attributes else ""
     if "type" not in (entry := _GRADIENTS.get(name, {})):
         return
-    gradient, graph = entry["type"], operation.graph
+    gradient = entry["type"]
     entry["type"] = weakref.proxy(gradient)
     weakref.finalize(gradient, _GRADIENTS.pop, name, None)
+    keep_with_graph(gradient, operation.graph)
+
+
+def keep_with_graph(thing: object, graph: tf.Graph) -> None:
     # The graphs around it hold it too: a branch can be made again from the function that has it.
     while True:
-        graph.fta_gradients = [*getattr(graph, "fta_gradients", ()), gradient]
+        graph.fta_kept = [*getattr(graph, "fta_kept", ()), thing]
         graph = getattr(graph, "outer_graph", None)
         if graph is None or not graph.building_function:
             return

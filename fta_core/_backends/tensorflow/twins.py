@@ -8,6 +8,7 @@ or compiles the graph finds only the plain one.
 
 import functools
 import threading
+import uuid
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -24,32 +25,33 @@ REGISTERING = threading.RLock()  # as several threads may trace at once
 
 def through_twin(call: Call, results: int, portable: Function, *arrays: Array) -> Sequence[Array]:
     """``portable(*arrays)``, in whose place a CPU takes the first few of the call's outputs."""
-    with REGISTERING:
-        attributes = {"api_implements": twin(call, results)[0]}
+    # Each pair has a name of its own. TensorFlow hands the name on to a function's derivatives and
+    # loaded copies, and swaps nothing in a graph once two bearers of one of its names disagree.
+    attributes = {"api_implements": f"fta_{uuid.uuid4().hex}"}
+    twin = with_kernel(call, results, **attributes, api_preferred_device="CPU")
+    private.keep_with_graph(twin, tf.compat.v1.get_default_graph())
     with private.unseen_by_tapes():  # which would swap the call for one that has no twin
         return tf.function(portable, autograph=False, experimental_attributes=attributes)(*arrays)
 
 
-@functools.cache  # a twin takes any shapes, so there are few
-def twin(call: Call, results: int) -> tuple[str, Function]:
-    """The name that the twins share, and the function, which must be kept alive."""
-    operation = _operation()
-    operation.calls.append(call)
-    numbers = {"call": len(operation.calls) - 1, "N": len(call.inputs), "M": len(call.outputs)}
-    dtype, name = tf.as_dtype(call.dtype), f"fta_{id(operation):x}_{numbers['call']}"
+def with_kernel(call: Call, results: int, **attributes: str) -> Function:
+    """A function of the call's inputs, in any shapes. The process knows it while it lives."""
+    with REGISTERING:
+        operation = _operation()
+        numbers = {"call": operation.number(call), "N": len(call.inputs), "M": len(call.outputs)}
+    dtype = tf.as_dtype(call.dtype)
 
-    def with_kernel(*inputs: Array) -> Sequence[Array]:
+    def kernel(*inputs: Array) -> Sequence[Array]:
         values = {key: tf.compat.v1.AttrValue(i=number) for key, number in numbers.items()}
         values["T"] = tf.compat.v1.AttrValue(type=dtype.as_datatype_enum)
         graph = tf.compat.v1.get_default_graph()
         return graph.create_op(operation.name, inputs, attrs=values).outputs[:results]
 
-    attributes = {"api_implements": name, "api_preferred_device": "CPU"}
     with tf.init_scope():  # outside of the graph that is being traced
-        function = tf.function(with_kernel, autograph=False, experimental_attributes=attributes)
+        function = tf.function(kernel, autograph=False, experimental_attributes=attributes)
         concrete = function.get_concrete_function(*[tf.TensorSpec(None, dtype)] * len(call.inputs))
         concrete.add_to_graph()
-    return name, concrete
+    return concrete
 
 
 @functools.cache

@@ -44,7 +44,8 @@ def way_for(*tensors: Tensor | None) -> Way:
 
 
 def is_plain_step(*tensors: Tensor | None) -> bool:
-    return way_for(*tensors) is AUTOGRAD and not private.tensors_may_have_tangents()
+    may_be = torch.is_grad_enabled() and way_for(*tensors) is AUTOGRAD
+    return may_be and not private.tensors_may_have_tangents()
 
 
 def _when_watched() -> Way:

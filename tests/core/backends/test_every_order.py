@@ -1,7 +1,5 @@
 """The kernels serve derivatives of every order and mode, and long sums keep their accuracy."""
 
-from unittest.mock import Mock
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,11 +7,11 @@ import pytest
 import tensorflow as tf
 import torch
 from numpy.testing import assert_allclose
+from tensorflow.python.eager.context import collect_graphs
 from torch import func
 
 from fta_core import Tiling, _plain, fta, fta_linear, fta_matmul, fta_matmul_vjp
 from fta_core._backends.jax.ffi import XlaHost
-from fta_core._kernels.cpu.runtime import tensorflow as operation
 from fta_core._kernels.cpu.runtime.launch import Host
 
 T = Tiling(-1, 2, 6, ramp="continuous")
@@ -117,7 +115,7 @@ def test_jax(name, order, only_kernels):
 
 @pytest.mark.parametrize("wrap", [tf.function, lambda f: f], ids=["graph", "eager"])
 @pytest.mark.parametrize("name", FUNCTIONS)
-def test_tensorflow_to_third_order(name, wrap, only_kernels, monkeypatch):
+def test_tensorflow_to_third_order(name, wrap, only_kernels):
     z, w = tf.constant(Z), tf.constant(WEIGHT)
 
     def derivative(order, impl):
@@ -132,11 +130,13 @@ def test_tensorflow_to_third_order(name, wrap, only_kernels, monkeypatch):
     third, want = wrap(lambda: derivative(3, "auto")), derivative(3, "reference")
     if wrap is not tf.function:
         return assert_allclose(only_kernels(third), want, rtol=1e-8)
-    # A graph holds the reference in any case. Each kernel that takes its place asks for a plan.
-    third.get_concrete_function()
-    monkeypatch.setattr(operation, "describe", planned := Mock(wraps=operation.describe))
-    assert_allclose(third(), want, rtol=1e-8)
-    assert planned.call_count >= 8
+    # A graph holds the reference in any case, so look at what runs once it is optimised.
+    with collect_graphs(optimized=True) as graphs:
+        assert_allclose(third(), want, rtol=1e-8)
+    nodes = [node for graph in graphs for node in graph.node]
+    called = [node.attr["f"].func.name for node in nodes if "f" in node.attr]
+    assert called and all(name.startswith("__inference_kernel") for name in called)
+    assert not {node.op for node in nodes} & {"SelectV2", "Maximum"}  # an inlined reference
 
 
 def test_compiled_dual_numbers_keep_their_tangents():

@@ -173,7 +173,7 @@ def test_every_kind_of_derivative(wrap):
         assert_allclose(got, want, 1e-5, 1e-4)
 
 
-def test_a_loaded_model_differentiates_twice_and_saves_again(tmp_path):
+def test_a_loaded_model_differentiates_twice_and_saves_again(tmp_path, launches):
     def second(function):
         with tf.GradientTape() as outer:
             outer.watch(Z)
@@ -201,6 +201,10 @@ def test_a_loaded_model_differentiates_twice_and_saves_again(tmp_path):
         if name == "first":
             assert_allclose(second(module.call), want, atol=1e-4)
     assert_allclose(module.call(Z), function(Z), atol=1e-5)
+
+    launches.clear()  # what TensorFlow derived from the loaded model costs no other its kernels
+    tf.function(lambda z: fta_matmul_vjp(z, WEIGHT, fta_matmul(z, WEIGHT, T), T))(Z)
+    assert launches == ["multiply", "pull"]
 
 
 def test_a_tensorflow_1_graph_holds_plain_operations():
@@ -257,7 +261,7 @@ def test_a_trained_model_is_freed():
     def tiled():
         return FTALayer(-1, 1, 5), keras.layers.Dense(4), FTADense(1, -1, 1)
 
-    graphs_and_weight_left_by(tiled)  # the first makes the twins, which all later ones share
+    graphs_and_weight_left_by(tiled)  # the first has the check at first use
     control = graphs_and_weight_left_by(lambda: [keras.layers.ReLU(), keras.layers.Dense(1)])
     assert graphs_and_weight_left_by(tiled) == control
 

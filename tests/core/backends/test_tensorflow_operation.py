@@ -14,7 +14,7 @@ from fta_core._kernels import probe
 from fta_core._kernels.cpu.runtime import tensorflow as operation
 from fta_core._kernels.cpu.runtime.launch import NUMPY_HOST
 
-T, RNG = Tiling(-1, 1, 5, ramp="continuous"), np.random.default_rng(0)
+T, RNG = Tiling(-1, 1, 5), np.random.default_rng(0)
 
 
 def normal(*shape):
@@ -96,10 +96,10 @@ def test_too_many_axes_take_plain_operations():
 
 
 def test_an_operation_that_fails_its_first_check_gives_way_to_the_reference(monkeypatch):
-    twin, z = twins.twin, normal(4, 3)
+    right, z = twins.with_kernel, normal(4, 3)
     monkeypatch.setattr(probe, "_verdicts", {})
     monkeypatch.setattr(probe, "_warned", set())
-    monkeypatch.setattr(twins, "twin", lambda *x: ("", lambda *y: [-twin(*x)[1](*y)[0]]))
+    monkeypatch.setattr(twins, "with_kernel", lambda *x: lambda *y: [-right(*x)(*y)[0]])
     with pytest.warns(RuntimeWarning, match="outputs differ"):
         assert_array_equal(graph(lambda z: fta(z, T), 2)(z), fta(z, T))
 

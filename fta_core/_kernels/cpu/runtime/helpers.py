@@ -45,10 +45,8 @@ class Helpers:
             while self._started < min(count, self._most):
                 desk, self._started = self._started * DESK, self._started + 1
                 self._desks[desk + LOCK] = _new_lock()
-                address = ctypes.addressof(self._desks) + 8 * desk
-                threading.Thread(
-                    target=self._serve, args=[address], name="fta", daemon=True
-                ).start()
+                its_desk = [ctypes.addressof(self._desks) + 8 * desk]
+                threading.Thread(target=self._serve, args=its_desk, name="fta", daemon=True).start()
 
     def recruit(self, block: Lanes) -> Lanes:
         """The code for `Team.run` to wake a thread, if one is free."""

@@ -54,7 +54,7 @@ class Operation:
     """It has a list of inputs, a list of outputs, and as an attribute the place of its `Call`."""
 
     def __init__(self, library: str) -> None:
-        self.calls: list[Call] = []
+        self._calls: list[Call] = []
         self._library, self._helpers, self._gate = ctypes.CDLL(library), Helpers(), lasting_words(2)
         self._ask = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(self._answer)
         self._functions = c_function(self._create), c_function(self._compute)
@@ -64,6 +64,12 @@ class Operation:
         atexit.register(lambda _: None, _Closer(self._gate))
 
     # In Python
+
+    def number(self, call: Call) -> int:
+        """The attribute that makes a node do this. One thread at a time may ask."""
+        if call not in self._calls:
+            self._calls.append(call)
+        return self._calls.index(call)
 
     def _api(self, name: str, *arguments: bytes | int) -> int:
         function = self._library[f"TF_{name}"]
@@ -80,10 +86,9 @@ class Operation:
         unknown = address_of(self._library.TF_ShapeInferenceContextSetUnknownShape)
         api("OpDefinitionBuilderSetShapeInferenceFunction", definition, unknown)
         api("RegisterOpDefinition", definition, status)
-        functions = *map(address_of, self._functions), system("free")
-        api(
-            "RegisterKernelBuilder", name, api("NewKernelBuilder", name, b"CPU", *functions), status
-        )
+        create, compute = map(address_of, self._functions)
+        kernel = api("NewKernelBuilder", name, b"CPU", create, compute, system("free"))
+        api("RegisterKernelBuilder", name, kernel, status)
         api("DeleteStatus", status)
 
     def _answer(self, address: int, status: int) -> None:
@@ -94,7 +99,7 @@ class Operation:
 
     def _fill_in(self, record: np.ndarray) -> None:
         number, dtype, inputs, outputs, *sizes = record[:KERNEL].tolist()
-        call, ranks = self.calls[number], sizes[::SHAPE]
+        call, ranks = self._calls[number], sizes[::SHAPE]
         expected = call.dtype, len(call.inputs), len(call.outputs)
         if (TYPES[dtype], inputs, outputs) != expected or max(ranks) > MOST_AXES:
             raise ValueError(f"the arrays do not suit {call}")
@@ -194,7 +199,10 @@ class Operation:
                     team.set_address(inputs + n, self._c("TensorData", tensor))
                     self._c("DeleteTensor", tensor)
         for has_memory in either(self._c_int("GetCode", status) == 0):
-            team.run(self._helpers.recruit) if has_memory else team.give_up()
+            if has_memory:
+                team.run(self._helpers.recruit)
+            else:
+                team.give_up()
 
 
 def _shape_in_type(plan: Plan, output: str, dtype: str) -> Shape:
@@ -202,9 +210,8 @@ def _shape_in_type(plan: Plan, output: str, dtype: str) -> Shape:
     if output not in plan.outputs:
         return (0,)
     *leading, last = plan.outputs[output]
-    return *leading, last * np.dtype(plan.kernel.dtypes[output]).itemsize // np.dtype(
-        dtype
-    ).itemsize
+    row_bytes = last * np.dtype(plan.kernel.dtypes[output]).itemsize
+    return *leading, row_bytes // np.dtype(dtype).itemsize
 
 
 @contextlib.contextmanager
@@ -239,6 +246,5 @@ class _Closer:
 
     def __del__(self) -> None:
         self.gate[IS_CLOSED] = 1
-        time.sleep(0)  # which also lets the other threads see that
         while self.gate[ASKING]:
             time.sleep(0.001)
