@@ -320,17 +320,12 @@ def test_format_1_takes_more_seeds_unless_its_auxiliary_task_has_changed(command
         command("run maze --budget smoke --auxiliary reward")
 
 
-# The jobs of the standard budget that "What holds" lists as not run.
-NOT_RUN = {("LunarLander-v3", f"DQN-{rival}") for rival in ("L1", "L2", "RBF")}
-NOT_RUN |= {("Acrobot-v1", "DQN-L2"), ("Acrobot-v1", "DQN-RBF"), ("CartPole-v1", "DQN-RBF")}
-
-
 def test_the_committed_results_are_the_standard_budget_and_the_docs_quote_them():
     choices = suites.Choices("standard")
     for suite, setups in suites.SUITES.items():
         stored = store.load(ROOT / "experiments/results" / suite)
         wanted = {(s.task, s.agent): s for s in setups(choices) if s.chosen}
-        assert stored.keys() == wanted.keys() - NOT_RUN
+        assert stored.keys() == wanted.keys()
         for key in stored:
             setup = wanted[key]
             store.refuse_mixing(suite, stored[key]["config"], store.describe(setup.config))
