@@ -5,11 +5,7 @@ import numpy as np
 from .._arrays import working
 from .._kernels.cpu import loader
 from .._kernels.cpu.runtime.launch import NUMPY_HOST
-from .._kernels.interface import (
-    PositionKernels,
-    SparseKernels,
-    Unavailable,
-)
+from .._kernels.interface import PositionKernels, SparseKernels, Unavailable
 from .._table import Table
 from .._types import Array, DType
 from ..data import to_numpy

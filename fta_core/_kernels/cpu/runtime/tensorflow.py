@@ -246,5 +246,6 @@ class _Closer:
 
     def __del__(self) -> None:
         self.gate[IS_CLOSED] = 1
+        time.sleep(0)  # a memory fence, so that the gate is shut before the count is read
         while self.gate[ASKING]:
             time.sleep(0.001)
