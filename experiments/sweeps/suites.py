@@ -187,8 +187,7 @@ def maze(choices: Choices) -> Iterator[Setup]:
             config = replace(config, auxiliary=second_head, auxiliary_weight=weight)
             if task == "successor":  # whose gradients are large enough for the source's clip to act
                 config = replace(config, gradient_clip=100)
-            of_fta = 4 if task == "successor" else 5  # the stored results lack its fifth seed
-            seeds = choices.pick(2, of_fta if agent == "FTA" else 3 if second_head else 5, 5)
+            seeds = choices.pick(2, 3 if second_head and agent != "FTA" else 5, 5)
             in_budget = choices.pick(True, agent != "ReLU-640", True)
             chosen = task in choices.auxiliaries if choices.auxiliaries else in_budget
             yield Setup(task, agent, config, seeds, chosen)
