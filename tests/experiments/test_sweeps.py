@@ -320,6 +320,16 @@ def test_format_1_takes_more_seeds_unless_its_auxiliary_task_has_changed(command
         command("run maze --budget smoke --auxiliary reward")
 
 
+@pytest.mark.parametrize("suite", ["taxi", "maze"])
+def test_format_2_opens_whole_though_its_suite_has_other_settings_now(tmp_path, suite):
+    """The release 0.3 wrote these files. Never write them again."""
+    folder = shutil.copytree(FIXTURES / "results-2" / suite, tmp_path / suite)
+    files = [json.loads(path.read_bytes()) for path in sorted(folder.glob("*.json"))]
+    (opened,) = store.load(folder).values()
+    assert opened["runs"] == [run for file in files for run in file["runs"]]
+    assert "| FTA | 2 |" in report.write(tmp_path).read_text("utf-8")
+
+
 def test_the_committed_results_are_the_standard_budget_and_the_docs_quote_them():
     choices = suites.Choices("standard")
     for suite, setups in suites.SUITES.items():
